@@ -26,7 +26,7 @@ const OUTER_SETTINGS: [&str; 4] =
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed=build.rs");
-    // gdb looks for these by name: see `src/observers.rs`.
+    // gdb looks for these by name: see `src/gdb.rs`.
     for symbol in ["__jit_debug_descriptor", "__jit_debug_register_code"] {
         println!("cargo::rustc-link-arg-bins=-Wl,--export-dynamic-symbol={symbol}");
     }

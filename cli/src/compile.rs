@@ -20,6 +20,7 @@ use crate::host::Process;
 use crate::input::ProgramFile;
 use crate::lines::EbpfLines;
 use crate::output::{self, Destination, note, note_text};
+use crate::overwrite;
 use crate::report::{code_figures, figure_lines};
 
 const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast";
@@ -27,7 +28,11 @@ const NO_CODE: &str = "the interpreter makes no code: choose --tier opt or fast"
 pub fn compile(options: &CompileArgs) -> Result<()> {
     let input = ProgramFile::read(&options.files, &options.clang)?;
     input.protect_from(options.output.as_deref())?;
-    options.code.btf.iter().try_for_each(|btf| output::protect(btf, options.output.as_deref()))?;
+    options
+        .code
+        .btf
+        .iter()
+        .try_for_each(|btf| overwrite::protect(btf, options.output.as_deref()))?;
 
     // Nothing is written until all has gone well, so that a failure leaves an old output as it was.
     let emitted = translate(&input, options).with_context(|| input.names())?;

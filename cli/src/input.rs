@@ -10,7 +10,8 @@ use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use stillpoint_supervisor::protocol::ProgramSource;
 
-use crate::output::{self, STANDARD_STREAM, name, note};
+use crate::output::{STANDARD_STREAM, name, note};
+use crate::overwrite;
 use crate::toolchain::{self, ClangArgs, Unit};
 
 /// The largest program or memory that is read.
@@ -48,7 +49,10 @@ impl ProgramFile {
 
     /// Refuses an `output` that would overwrite one of the files.
     pub fn protect_from(&self, output: Option<&Path>) -> Result<()> {
-        self.others.iter().chain([&self.path]).try_for_each(|input| output::protect(input, output))
+        self.others
+            .iter()
+            .chain([&self.path])
+            .try_for_each(|input| overwrite::protect(input, output))
     }
 
     pub fn source(&self) -> ProgramSource<'_> {

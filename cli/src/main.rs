@@ -10,11 +10,13 @@ mod capture;
 mod client;
 mod compile;
 mod events;
+mod gdb;
 mod host;
 mod input;
 mod lines;
 mod observers;
 mod output;
+mod overwrite;
 mod replay;
 mod report;
 mod run;
@@ -73,7 +75,7 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Compile(options) => compile::compile(&options),
         Command::Build { files, output, clang } => {
-            files.iter().try_for_each(|input| output::protect(input, Some(&output)))?;
+            files.iter().try_for_each(|input| overwrite::protect(input, Some(&output)))?;
             let bytes = input::link(&files, &clang)?;
             stillpoint_bpf::Image::from_elf(&bytes, Process.allocator())
                 .with_context(|| input::names(&files))?;

@@ -3,8 +3,8 @@
 use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
+use std::process;
 use std::sync::OnceLock;
-use std::{process, ptr};
 
 use anyhow::{Context, Result, ensure};
 use stillpoint_bpf::Program;
@@ -14,7 +14,7 @@ use stillpoint_supervisor::protocol::ExecutionTier;
 use crate::arguments::ObserverArgs;
 use crate::input::ProgramFile;
 use crate::lines::EbpfLines;
-use crate::output;
+use crate::{gdb, output};
 
 /// What the user asked for, and the program's file. Both tools watch the whole process.
 static WANTED: OnceLock<(ObserverArgs, String)> = OnceLock::new();
@@ -52,9 +52,7 @@ pub fn announce<C>(program: &Program<'static, C>) -> Result<()> {
     }
     if wanted.debug {
         let listing = listing(program.function_names().collect())?;
-        register_with_gdb(
-            listing.symbol_file(address, &EbpfLines { path: path.clone(), program })?,
-        );
+        gdb::register(listing.symbol_file(address, &EbpfLines { path: path.clone(), program })?);
     }
     Ok(())
 }
@@ -77,48 +75,4 @@ fn write_perf_map(text: &str) -> Result<()> {
     let _ = fs::remove_file(&path);
     let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
     file.and_then(|mut file| file.write_all(text.as_bytes())).context(path)
-}
-
-// gdb's JIT interface: it stops in the function, and reads the descriptor. `build.rs` exports both, so
-// that it finds them in a stripped command too.
-
-#[repr(C)]
-struct CodeEntry {
-    next: *const CodeEntry,
-    previous: *const CodeEntry,
-    file: *const u8,
-    size: u64,
-}
-
-#[repr(C)]
-struct Descriptor {
-    version: u32,
-    action: u32,
-    relevant: *const CodeEntry,
-    first: *const CodeEntry,
-}
-
-const REGISTER: u32 = 1;
-
-#[unsafe(no_mangle)]
-static mut __jit_debug_descriptor: Descriptor =
-    Descriptor { version: 1, action: 0, relevant: ptr::null(), first: ptr::null() };
-
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn __jit_debug_register_code() {
-    // The call, and the stores before it, would otherwise be optimised away.
-    std::hint::black_box(&raw const __jit_debug_descriptor);
-}
-
-fn register_with_gdb(file: Vec<u8>) {
-    let file = file.leak();
-    let (next, previous, size) = (ptr::null(), ptr::null(), file.len() as u64);
-    let entry = Box::into_raw(Box::new(CodeEntry { next, previous, file: file.as_ptr(), size }));
-    // SAFETY: only this function touches the descriptor, and `run` loads one program, on one thread.
-    unsafe {
-        __jit_debug_descriptor =
-            Descriptor { version: 1, action: REGISTER, relevant: entry, first: entry };
-    }
-    __jit_debug_register_code();
 }

@@ -14,7 +14,7 @@ use crate::client::{Client, is_fault};
 use crate::input::{self, ProgramFile};
 use crate::output::{self, STANDARD_STREAM, note, note_text};
 use crate::report::{entry_lines, figure_lines, global_line, program_figures, result_line};
-use crate::{events, replay};
+use crate::{events, overwrite, replay};
 
 /// Loads and calls a program, through the client that `start` gives for the bytes that it will need.
 pub fn run<C: Client>(
@@ -55,8 +55,8 @@ fn check_outputs(input: &ProgramFile, options: &RunArgs) -> Result<()> {
     for (at, &path) in outputs.iter().enumerate() {
         ensure!(path != STANDARD_STREAM, "standard output has the results: name a file, not `-`");
         input.protect_from(Some(path))?;
-        inputs.iter().flatten().try_for_each(|input| output::protect(input, Some(path)))?;
-        let is_taken = outputs[..at].iter().any(|other| output::would_collide(other, path));
+        inputs.iter().flatten().try_for_each(|input| overwrite::protect(input, Some(path)))?;
+        let is_taken = outputs[..at].iter().any(|other| overwrite::would_collide(other, path));
         ensure!(!is_taken, "{} is named for two outputs", output::name(path));
     }
     Ok(())
