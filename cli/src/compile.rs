@@ -86,7 +86,7 @@ fn translate_ebpf(
     };
     let limit = options.code.max_compile.unwrap_or(DEFAULT_COMPILE_MEMORY);
     let budget = Budget::new(System, limit);
-    compile_ebpf(input, &program, link_time, (options, &settings), &budget).map_err(|error| {
+    compile_ebpf(input, &program, link_time, options, &settings, &budget).map_err(|error| {
         let over_limit = bpf::Error::from(ErrorKind::CompileMemory { limit });
         if budget.has_refused() { over_limit.into() } else { error }
     })
@@ -97,7 +97,8 @@ fn compile_ebpf(
     input: &ProgramFile,
     program: &EbpfProgram<Process>,
     link_time: Duration,
-    (options, settings): (&CompileArgs, &LoadOptions),
+    options: &CompileArgs,
+    settings: &LoadOptions,
     allocator: &(impl Allocator + Sync),
 ) -> Result<Artifact> {
     let mut target = target(options, settings);
@@ -238,8 +239,11 @@ impl Observer for PassPrinter<'_> {
 
 /// The disassembly of `code`, or of one of its functions, with the stack maps beside it.
 pub fn listing(code: &MachineCode, function: Option<&str>) -> Result<String> {
-    let listing = Listing::from_parts(&code.bytes, &code.stack_maps, &code.lines, &code.names)?;
-    let text = function.into_iter().fold(listing, Listing::only).asm().to_string();
+    let mut listing = Listing::from_parts(&code.bytes, &code.stack_maps, &code.lines, &code.names)?;
+    if let Some(function) = function {
+        listing = listing.only(function);
+    }
+    let text = listing.asm().to_string();
     ensure!(!text.is_empty(), "there is no code of that name: the function may have been inlined");
     Ok(text)
 }

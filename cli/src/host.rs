@@ -79,9 +79,9 @@ unsafe impl Environment for Process {
         RandomState::new().hash_one(())
     }
 
-    fn supervise(&self, budget: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut()) {
-        match budget {
-            Some(budget) => watchdog::with_deadline(budget, cancel, call),
+    fn supervise(&self, timeout: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut()) {
+        match timeout {
+            Some(timeout) => watchdog::with_deadline(timeout, cancel, call),
             None => call(),
         }
     }
@@ -95,7 +95,9 @@ unsafe impl Environment for Process {
     }
 
     fn event(&self, program: &str, map: &str, record: &[u8]) {
-        events::record(program, map, record).into_iter().for_each(output::note_text);
+        if let Some(line) = events::record(program, map, record) {
+            output::note_text(line);
+        }
     }
 
     fn report(&self, program: &str, fault: &str) {

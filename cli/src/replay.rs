@@ -174,7 +174,7 @@ impl<'a, C: Client> Replay<'a, C> {
 }
 
 fn call(options: &RunArgs, entry: &Option<String>) -> Invocation {
-    Invocation { entry: entry.clone(), budget: options.timeout }
+    Invocation { entry: entry.clone(), timeout: options.timeout }
 }
 
 fn feed(options: &RunArgs, packets: Vec<Packet>) -> Action<'static> {

@@ -88,7 +88,7 @@ impl<C: Client> Session<'_, C> {
     }
 
     fn call(&mut self, memory: Option<&[u8]>) -> Result<()> {
-        let call = Invocation { entry: self.options.entry.clone(), budget: self.options.timeout };
+        let call = Invocation { entry: self.options.entry.clone(), timeout: self.options.timeout };
         output::print(&result_line(self.client.act(&self.name, Action::Run { call, memory })?))
     }
 

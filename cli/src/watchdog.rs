@@ -24,8 +24,8 @@ fn watched() -> MutexGuard<'static, Option<Watched>> {
     WATCHED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Makes `call`, and has every tick after `budget` invoke `cancel`.
-pub fn with_deadline(budget: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
+/// Makes `call`, and has every tick after `timeout` invoke `cancel`.
+pub fn with_deadline(timeout: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
     struct Unwatch;
 
     impl Drop for Unwatch {
@@ -39,7 +39,7 @@ pub fn with_deadline(budget: Duration, cancel: CancelFn<'_>, call: impl FnOnce()
     // SAFETY: the reference is used only under the lock, and `Unwatch` takes it back before it ends.
     let cancel = unsafe { mem::transmute::<CancelFn<'_>, CancelFn<'static>>(cancel) };
     let _unwatch = Unwatch;
-    *watched() = Some(Watched { deadline: Instant::now() + budget, cancel, overdue_ticks: 0 });
+    *watched() = Some(Watched { deadline: Instant::now() + timeout, cancel, overdue_ticks: 0 });
     call();
 }
 

@@ -41,8 +41,8 @@ pub unsafe trait Environment: Sync + 'static {
     /// A number that no program can guess.
     fn secret(&self) -> u64;
 
-    /// Makes `call` once, and invokes `cancel` if it outlasts `budget`.
-    fn supervise(&self, budget: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut());
+    /// Makes `call` once, and invokes `cancel` if it outlasts `timeout`.
+    fn supervise(&self, timeout: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut());
 
     /// Shows a line that a program printed.
     fn print(&self, line: &str);
@@ -112,11 +112,11 @@ pub fn require_unchecked(environment: &impl Environment) -> Result<(), RequestEr
 /// The result of `call`, made under [`Environment::supervise`].
 pub fn supervised<T>(
     environment: &impl Environment,
-    budget: Option<Duration>,
+    timeout: Option<Duration>,
     cancel: CancelFn<'_>,
     mut call: impl FnMut() -> T,
 ) -> T {
     let mut result = None;
-    environment.supervise(budget, cancel, &mut || result = Some(call()));
+    environment.supervise(timeout, cancel, &mut || result = Some(call()));
     result.expect("the environment makes the call")
 }

@@ -64,7 +64,7 @@ impl<E: Environment> Platform for Script<E> {
 }
 
 impl<E: Environment> Script<E> {
-    fn run(&self, budget: Option<Duration>) -> Result<(CallResult, Stats), RequestError> {
+    fn run(&self, timeout: Option<Duration>) -> Result<(CallResult, Stats), RequestError> {
         let Script { environment, ref program, options, .. } = *self;
         let registry = Registry::new(environment.allocator(), environment.code_memory());
         let vm = Vm::new(program, self, environment.allocator(), &registry, options);
@@ -72,15 +72,15 @@ impl<E: Environment> Script<E> {
         let thread = vm.thread();
         // SAFETY: by the obligations of `Environment` the call is made once, with that much stack. The
         // target is the environment's own.
-        let outcome = supervised(environment, budget, &|| thread.cancel(), || unsafe { vm.run() });
+        let outcome = supervised(environment, timeout, &|| thread.cancel(), || unsafe { vm.run() });
         Ok((outcome.map(|()| 0).map_err(RequestError::fault), vm.stats()))
     }
 }
 
 impl<E: Environment> Executable for Script<E> {
-    fn call(&mut self, _: usize, _: usize, _: &mut [u8], budget: Option<Duration>) -> CallResult {
+    fn call(&mut self, _: usize, _: usize, _: &mut [u8], timeout: Option<Duration>) -> CallResult {
         let result;
-        (result, self.stats) = self.run(budget)?;
+        (result, self.stats) = self.run(timeout)?;
         result
     }
 

@@ -49,7 +49,7 @@ pub(crate) struct Link {
     pub instance: SharedInstance,
     pub entry: usize,
     pub program_type: ProgramType,
-    pub budget: Option<Duration>,
+    pub timeout: Option<Duration>,
     pub faults: Arc<FaultLog>,
 }
 
@@ -136,11 +136,11 @@ impl<E: Environment> PacketHook<E> {
         output: &mut DeferredOutput,
     ) {
         for link in chain {
-            let &Link { entry, program_type, budget, .. } = link;
+            let &Link { entry, program_type, timeout, .. } = link;
             let all = packets.iter_mut().zip(run).zip(&mut *verdicts);
             link.instance.lock().timed::<E>(|instance| {
                 for ((packet, metadata), verdict) in all.filter(|it| *it.1 == Verdict::Pass) {
-                    *verdict = match instance.call(entry, packet, metadata.time, budget, output) {
+                    *verdict = match instance.call(entry, packet, metadata.time, timeout, output) {
                         Ok(result) => verdict_of(program_type, result),
                         Err(fault) => {
                             output.fault(self.environment, &link.faults, fault.message);

@@ -88,7 +88,7 @@ pub trait PacketInstance: Send {
         entry: usize,
         frame: &mut dyn Frame,
         time: Option<Duration>,
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
         output: &mut DeferredOutput,
     ) -> CallResult;
 
@@ -119,6 +119,14 @@ pub enum Parallelism {
 /// It lives, with its code, for as long as its program or any CPU's chain has it.
 pub type SharedInstance = Arc<Lock<dyn PacketInstance>>;
 
+/// A [`MachineCode`] that is borrowed from its program.
+pub struct CodeParts<'a> {
+    pub bytes: &'a [u8],
+    pub stack_maps: &'a [u8],
+    pub lines: &'a [u8],
+    pub names: Vec<String>,
+}
+
 /// Code with its instances: what differs between eBPF, compiled IR, interpreted IR and Lox.
 pub trait Executable {
     /// Calls the function at this index of [`LoadedProgram::entries`]. Only a program that has globals
@@ -128,7 +136,7 @@ pub trait Executable {
         cpu: usize,
         entry: usize,
         bytes: &mut [u8],
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> CallResult;
 
     /// Has its clocks stand at `time` from now on.
@@ -150,8 +158,7 @@ pub trait Executable {
         0
     }
 
-    /// Its machine code, stack maps and line table, and the names of its functions.
-    fn code(&self) -> Option<([&[u8]; 3], Vec<String>)> {
+    fn code(&self) -> Option<CodeParts<'_>> {
         None
     }
 
@@ -255,9 +262,9 @@ impl LoadedProgram {
         cpu: usize,
         entry: usize,
         bytes: &mut [u8],
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> CallResult {
-        let (result, time) = E::timed(|| self.executable.call(cpu, entry, bytes, budget));
+        let (result, time) = E::timed(|| self.executable.call(cpu, entry, bytes, timeout));
         self.usage.time += time;
         self.usage.count(result)
     }
@@ -272,7 +279,7 @@ impl LoadedProgram {
         let entry = self.entry(call.entry.as_deref(), Argument::Memory)?;
         let results = (0..self.copies()).map(|cpu| {
             let mut memory = memory.map_or_else(|| zeros(DEFAULT_MEMORY), copy_of)?;
-            self.call::<E>(cpu, entry, &mut memory, call.budget)
+            self.call::<E>(cpu, entry, &mut memory, call.timeout)
         });
         results.collect::<Vec<_>>().into_iter().collect()
     }
@@ -280,8 +287,9 @@ impl LoadedProgram {
     pub fn code(&self) -> Result<MachineCode, RequestError> {
         let missing =
             || refusal!("an interpreted program has no machine code, and a script keeps none");
-        let (parts, names) = self.executable.code().ok_or_else(missing)?;
-        let [bytes, stack_maps, lines] = parts.map(copy_of);
+        let CodeParts { bytes, stack_maps, lines, names } =
+            self.executable.code().ok_or_else(missing)?;
+        let [bytes, stack_maps, lines] = [bytes, stack_maps, lines].map(copy_of);
         Ok(MachineCode { bytes: bytes?, stack_maps: stack_maps?, lines: lines?, names })
     }
 

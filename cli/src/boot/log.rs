@@ -160,7 +160,9 @@ impl Follower {
                 continue;
             }
             if let Some((program, map, record)) = event(&frame) {
-                events::record(&program, &map, &record).into_iter().for_each(&mut self.show);
+                if let Some(line) = events::record(&program, &map, &record) {
+                    (self.show)(line);
+                }
                 continue;
             }
             if let Some(count) = filtered(&frame) {

@@ -213,7 +213,7 @@ impl Shell {
             ShellCommand::Unload { program } => kernel.act(&program, Action::Unload).map(silent),
             ShellCommand::List => Ok(show::programs(&kernel.ask::<Vec<_>>(Request::List)?)),
             ShellCommand::Run { program, entry, mem, timeout } => {
-                self.run(&program, Invocation { entry, budget: Some(timeout) }, mem.as_deref())
+                self.run(&program, Invocation { entry, timeout: Some(timeout) }, mem.as_deref())
             }
             ShellCommand::Attach { program, hook, entry, every, timeout } => {
                 let hook = match hook {
@@ -223,7 +223,7 @@ impl Shell {
                     HookName::Socket => Hook::Packets(Some(ProgramType::Socket)),
                     HookName::Timer => Hook::Timer(every),
                 };
-                let call = Invocation { entry, budget: Some(timeout) };
+                let call = Invocation { entry, timeout: Some(timeout) };
                 kernel.act(&program, Action::Attach(hook, call)).map(silent)
             }
             ShellCommand::Detach { program } => kernel.act(&program, Action::Detach).map(silent),

@@ -43,13 +43,13 @@ pub fn now() -> Duration {
     Duration::from_nanos(((cycles * u128::from(SCALE.load(Relaxed))) >> 32) as u64)
 }
 
-/// Makes `call`, and has the first tick after `budget` invoke `cancel`.
-pub fn with_deadline(budget: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
+/// Makes `call`, and has the first tick after `timeout` invoke `cancel`.
+pub fn with_deadline(timeout: Duration, cancel: CancelFn<'_>, call: impl FnOnce()) {
     // SAFETY: the reference is used only under the lock, and is taken back below, before it ends. Panics
     // do not unwind.
     let cancel = unsafe { mem::transmute::<CancelFn<'_>, CancelFn<'static>>(cancel) };
     let set = |deadline| *DEADLINES[smp::current()].lock() = deadline;
-    set(Some((now().saturating_add(budget), cancel)));
+    set(Some((now().saturating_add(timeout), cancel)));
     call();
     set(None);
 }

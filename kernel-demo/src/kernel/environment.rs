@@ -42,9 +42,9 @@ unsafe impl Environment for BareMetal {
         (0..RDRAND_TRIES).find_map(|_| source.get_u64()).expect("RDRAND works")
     }
 
-    fn supervise(&self, budget: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut()) {
-        let budget = budget.unwrap_or(Duration::MAX);
-        clock::with_deadline(budget, cancel, || stack::on_program_stack(call));
+    fn supervise(&self, timeout: Option<Duration>, cancel: CancelFn<'_>, call: &mut dyn FnMut()) {
+        let timeout = timeout.unwrap_or(Duration::MAX);
+        clock::with_deadline(timeout, cancel, || stack::on_program_stack(call));
     }
 
     fn print(&self, line: &str) {

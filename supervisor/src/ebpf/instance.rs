@@ -46,31 +46,31 @@ impl<E: Environment> CpuInstance<E> {
         &mut self,
         entry: Entry,
         bytes: &mut [u8],
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> CallResult {
         let mut output = DeferredOutput::shown_at_once(self.instance.context().environment);
-        self.supervise(budget, &mut output, |instance| instance.call(entry, bytes))
+        self.supervise(timeout, &mut output, |instance| instance.call(entry, bytes))
     }
 
     fn call_with_frame(
         &mut self,
         entry: Entry,
         frame: &mut dyn Frame,
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
         output: &mut DeferredOutput,
     ) -> CallResult {
         let kind = self.instance.program().kind(entry).expect("the entry is this program's");
         self.instance.context_mut().state.tunnel = None;
         if self.resizes_packets {
-            return self.call_with_room((entry, kind), frame, budget, output);
+            return self.call_with_room((entry, kind), frame, timeout, output);
         }
         let bytes = frame.bytes();
         if kind == EntryKind::Xdp {
-            return self.supervise(budget, output, |instance| instance.call(entry, bytes));
+            return self.supervise(timeout, output, |instance| instance.call(entry, bytes));
         }
         let all = 0..bytes.len();
         let mut packet = Packet::new(bytes, all);
-        self.supervise(budget, output, |instance| instance.call_frame(entry, &mut packet))
+        self.supervise(timeout, output, |instance| instance.call_frame(entry, &mut packet))
     }
 
     /// Calls `entry` with a copy of `frame` that can grow as far as in Linux, and copies that back.
@@ -78,7 +78,7 @@ impl<E: Environment> CpuInstance<E> {
         &mut self,
         (entry, kind): (Entry, EntryKind),
         frame: &mut dyn Frame,
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
         output: &mut DeferredOutput,
     ) -> CallResult {
         let bytes = frame.bytes();
@@ -93,23 +93,23 @@ impl<E: Environment> CpuInstance<E> {
         buffer[data.clone()].copy_from_slice(bytes);
         let mut packet = Packet::new(&mut buffer[..size], data);
         let result =
-            self.supervise(budget, output, |instance| instance.call_frame(entry, &mut packet));
+            self.supervise(timeout, output, |instance| instance.call_frame(entry, &mut packet));
         let copied = frame.replace(packet.data().expect("helpers keep a packet in its buffer"));
         self.buffer = buffer;
         result.and_then(|result| copied.map(|()| result))
     }
 
-    /// Makes `call` within its budget, and takes the records that it leaves.
+    /// Makes `call` within its timeout, and takes the records that it leaves.
     fn supervise(
         &mut self,
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
         output: &mut DeferredOutput,
         mut call: impl FnMut(&mut EbpfInstance<E>) -> Result<u64, Fault>,
     ) -> CallResult {
         let CpuInstance { instance, canceller, events, .. } = self;
         let environment = instance.context().environment;
-        let result = supervised(environment, budget, &|| canceller.cancel(), || call(instance));
-        if budget.is_some() {
+        let result = supervised(environment, timeout, &|| canceller.cancel(), || call(instance));
+        if timeout.is_some() {
             // A cancel that came too late for this call must not stop the next.
             canceller.clear();
         }
@@ -124,13 +124,13 @@ impl<E: Environment> PacketInstance for CpuInstance<E> {
         entry: usize,
         frame: &mut dyn Frame,
         time: Option<Duration>,
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
         output: &mut DeferredOutput,
     ) -> CallResult {
         if let Some(time) = time {
             self.set_time(time);
         }
-        let result = self.call_with_frame(Entry::at(entry), frame, budget, output);
+        let result = self.call_with_frame(Entry::at(entry), frame, timeout, output);
         self.usage.count(result)
     }
 

@@ -143,8 +143,10 @@ pub fn compile_options<E: Environment>(
 ) -> Result<Option<CompileOptions<'static>>, RequestError> {
     let Some(tier) = options.tier.compiler() else { return Ok(None) };
     let checked = CompileOptions::new().tier(tier).target(environment.target(options));
-    let checked = checked.stack(E::PROGRAM_STACK);
-    let checked = options.max_compile.into_iter().fold(checked, CompileOptions::memory);
+    let mut checked = checked.stack(E::PROGRAM_STACK);
+    if let Some(most) = options.max_compile {
+        checked = checked.memory(most);
+    }
     let checked = if options.trusted { checked.trusted() } else { checked };
     let checked = if options.fuel.is_some() { checked.metered() } else { checked };
     let checked = if environment.wants_all_lines() { checked.all_lines() } else { checked };

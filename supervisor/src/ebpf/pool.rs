@@ -5,7 +5,6 @@
 //! instance that is in use, and [some maps](super::maps) are better left unshared.
 
 use alloc::boxed::Box;
-use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -18,7 +17,7 @@ use super::maps::PoolMaps;
 use super::{EbpfInstance, EbpfProgram, HelperContext};
 use crate::environment::Environment;
 use crate::lock::Lock;
-use crate::program::{CallResult, Executable, Parallelism, SharedInstance};
+use crate::program::{CallResult, CodeParts, Executable, Parallelism, SharedInstance};
 use crate::protocol::{
     CollectorStats, Global, GlobalsMode, LoadOptions, MapContents, MapShape, ProgramSpec,
     ProgramType, RequestError, copy_of, refusal, zeros,
@@ -91,11 +90,19 @@ fn instantiate<E: Environment>(
 ) -> Result<Box<EbpfInstance<E>>, RequestError> {
     let limits = Limits::new().heap(options.heap).clock(|| E::cpu_time().as_nanos() as u64);
     let limits = limits.cpus(environment.cpus() as u32);
-    let limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
-    let limits = options.max_globals.into_iter().fold(limits, Limits::globals);
-    let limits = options.max_maps.into_iter().fold(limits, Limits::maps);
-    let limits = options.max_loans.into_iter().fold(limits, Limits::loans);
-    let limits = options.fuel.into_iter().fold(limits, Limits::fuel);
+    let mut limits = limits.gc_stress(options.gc_stress.map_or(0, Into::into));
+    if let Some(most) = options.max_globals {
+        limits = limits.globals(most);
+    }
+    if let Some(most) = options.max_maps {
+        limits = limits.maps(most);
+    }
+    if let Some(most) = options.max_loans {
+        limits = limits.loans(most);
+    }
+    if let Some(most) = options.fuel {
+        limits = limits.fuel(most);
+    }
     // SAFETY: every call is `supervised`, so by obligation 1 of `Environment` it has a larger stack.
     let limits = unsafe { limits.stack(E::PROGRAM_STACK) }.secret(environment.secret());
     match Instance::with_maps(program, HelperContext::new(environment), &limits, bind) {
@@ -126,9 +133,9 @@ impl<E: Environment> Executable for InstancePool<E> {
         cpu: usize,
         entry: usize,
         bytes: &mut [u8],
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> CallResult {
-        self.instances[cpu].lock().call_with_memory(Entry::at(entry), bytes, budget)
+        self.instances[cpu].lock().call_with_memory(Entry::at(entry), bytes, timeout)
     }
 
     fn set_time(&mut self, time: Duration) {
@@ -158,11 +165,11 @@ impl<E: Environment> Executable for InstancePool<E> {
         }
     }
 
-    fn code(&self) -> Option<([&[u8]; 3], Vec<String>)> {
+    fn code(&self) -> Option<CodeParts<'_>> {
         let program = &self.program;
         let (bytes, (stack_maps, lines)) = program.machine_code().zip(program.tables())?;
         let names = program.function_names().map(Into::into).collect();
-        Some(([bytes, stack_maps, lines], names))
+        Some(CodeParts { bytes, stack_maps, lines, names })
     }
 
     fn globals(&mut self, only: Option<&str>) -> Result<Vec<Global>, RequestError> {

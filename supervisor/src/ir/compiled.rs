@@ -20,7 +20,7 @@ use super::interface::{
     object_size, print_number,
 };
 use crate::environment::{Environment, require_unchecked, supervised};
-use crate::program::{CallResult, Executable};
+use crate::program::{CallResult, CodeParts, Executable};
 use crate::protocol::{CodeStats, CollectorStats, LoadOptions, RequestError};
 
 /// What the imports work on. The context register points at its `thread`, and so at all of it.
@@ -87,7 +87,7 @@ impl<E: Environment> Executable for CompiledIr<E> {
         _: usize,
         entry: usize,
         memory: &mut [u8],
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> CallResult {
         let (function, result) = self.entries[entry];
         let (address, thread) = (self.code.address(), &self.context.thread);
@@ -104,7 +104,7 @@ impl<E: Environment> Executable for CompiledIr<E> {
         // SAFETY: an entry takes at most these two integers. By the obligations of `Environment` it
         // has a larger stack, and is vouched for, since `load` required that.
         let run = || unsafe { thread.call(&call, Arguments::integers(&arguments)) };
-        let outcome = supervised(self.environment, budget, &|| thread.cancel(), run);
+        let outcome = supervised(self.environment, timeout, &|| thread.cancel(), run);
         thread.clear_cancel();
         first(outcome.map_err(|trap| self.explain(trap))?, result)
             .ok_or_else(|| RequestError::fault("a host without SSE cannot read a float"))
@@ -118,9 +118,9 @@ impl<E: Environment> Executable for CompiledIr<E> {
         self.context.heap.borrow().stats().into()
     }
 
-    fn code(&self) -> Option<([&[u8]; 3], Vec<String>)> {
-        let parts = [self.code.bytes(), self.object.stack_maps(), self.object.lines()];
-        Some((parts, self.names.clone()))
+    fn code(&self) -> Option<CodeParts<'_>> {
+        let (stack_maps, lines) = (self.object.stack_maps(), self.object.lines());
+        Some(CodeParts { bytes: self.code.bytes(), stack_maps, lines, names: self.names.clone() })
     }
 }
 

@@ -43,7 +43,7 @@ impl<E: Environment> Executable for InterpretedIr<E> {
         _: usize,
         entry: usize,
         memory: &mut [u8],
-        budget: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> CallResult {
         let (arguments, mut results) = ([MEMORY.into(), memory.len() as Bits], [0]);
         let LinkedModule { module, entries, .. } = &self.linked;
@@ -52,7 +52,7 @@ impl<E: Environment> Executable for InterpretedIr<E> {
         let mut sandbox = Sandbox { program: self, cancelled, memory, objects, ends, backtrace };
         let run = || interp::run(module, entries[entry], &arguments, &mut results, &mut sandbox);
         let what =
-            match supervised(self.environment, budget, &|| cancelled.store(true, Relaxed), run) {
+            match supervised(self.environment, timeout, &|| cancelled.store(true, Relaxed), run) {
                 Ok(()) => return Ok(results[0] as u64),
                 Err(Stop::Cancelled) => "timeout".into(),
                 Err(Stop::BadAccess(address)) => {

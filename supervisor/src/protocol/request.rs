@@ -41,21 +41,21 @@ pub enum Action<'a> {
     Unload,
     /// Calls an entry once for each set of its [globals](GlobalsMode): `Returned`.
     Run {
-        /// The entry and its budget.
+        /// The entry and its timeout.
         call: Invocation,
         /// The contents of the memory that it gets. By default that is [`DEFAULT_MEMORY`] zeros.
         memory: Option<&'a [u8]>,
     },
     /// Calls a packet program of any type with each packet, and goes on after a fault: `Fed`.
     Feed {
-        /// The entry and its budget.
+        /// The entry and its timeout.
         call: Invocation,
         /// What it gets.
         packets: Vec<Packet>,
         /// Whether the reply has the packets.
         returns_packets: bool,
     },
-    /// Puts an entry on a hook. For one that is there already, changes its period and its budget.
+    /// Puts an entry on a hook. For one that is there already, changes its period and its timeout.
     Attach(Hook, Invocation),
     /// Takes it off all hooks.
     Detach,
@@ -315,7 +315,7 @@ pub struct Invocation {
     /// By default `entry`, or the only program that suits the call.
     pub entry: Option<String>,
     /// The time after which the call is cancelled.
-    pub budget: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 /// What calls an attached program.

@@ -25,7 +25,7 @@ pub(super) struct Attachment {
     entry: usize,
     /// For packets it has the entry's type.
     hook: Hook,
-    budget: Option<Duration>,
+    timeout: Option<Duration>,
     /// For a timer, when it was attached or its last call ended.
     since: Duration,
     faults: Arc<FaultLog>,
@@ -51,7 +51,7 @@ impl<E: Environment> Supervisor<E> {
         for attachment in self.attachments.iter_mut().filter(|it| it.is_due(self.environment)) {
             let program = &mut self.programs[attachment.program];
             for cpu in 0..program.copies() {
-                let result = program.call::<E>(cpu, attachment.entry, &mut [], attachment.budget);
+                let result = program.call::<E>(cpu, attachment.entry, &mut [], attachment.timeout);
                 if let Err(fault) = result {
                     attachment.faults.report(self.environment, &fault.message);
                 }
@@ -86,7 +86,7 @@ impl<E: Environment> Supervisor<E> {
             program.instance(run[0].cpu).lock().timed::<E>(|instance| {
                 for (packet, metadata) in packets.iter_mut().zip(run) {
                     let result =
-                        instance.call(entry, packet, metadata.time, call.budget, &mut output);
+                        instance.call(entry, packet, metadata.time, call.timeout, &mut output);
                     results.push(result.map(|result| result as u32).map_err(log).ok());
                 }
             });
@@ -105,7 +105,7 @@ impl<E: Environment> Supervisor<E> {
         let entry = loaded.entry(call.entry.as_deref(), argument_of(hook))?;
         let hook = loaded.entries[entry].program_type.map_or(hook, |it| Hook::Packets(Some(it)));
         let (since, faults) = (self.environment.now(), FaultLog::new(&loaded.name));
-        let attachment = Attachment { program, entry, hook, budget: call.budget, since, faults };
+        let attachment = Attachment { program, entry, hook, timeout: call.timeout, since, faults };
         match self.attachments.iter_mut().find(|it| (it.program, it.entry) == (program, entry)) {
             Some(old) => *old = attachment,
             None => self.attachments.push(attachment),
@@ -149,7 +149,7 @@ impl<E: Environment> Supervisor<E> {
                 instance: program.instance(cpu).clone(),
                 entry: attachment.entry,
                 program_type,
-                budget: attachment.budget,
+                timeout: attachment.timeout,
                 faults: attachment.faults.clone(),
             });
             links.collect()
