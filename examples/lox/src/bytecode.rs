@@ -12,8 +12,6 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use stillpoint_codegen::ir::{BinaryOp, Condition};
-
 use crate::value::Value;
 
 /// An index into [`Program::names`]. It also numbers the global of that name.
@@ -24,6 +22,23 @@ pub type FunctionId = usize;
 /// The names that every program has.
 pub const INIT: Name = 0;
 pub const CLOCK: Name = 1;
+
+/// An operator that takes only numbers, and gives one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operator {
+    Subtract,
+    Multiply,
+    Divide,
+}
+
+/// One that compares numbers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Comparison {
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+}
 
 /// An instruction. Jumps count from the instruction itself.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,8 +65,8 @@ pub enum Op {
     Not,
     Negate,
     Add,
-    Arithmetic(BinaryOp),
-    Compare(Condition),
+    Arithmetic(Operator),
+    Compare(Comparison),
     Equal,
     Print,
     /// Puts a value in a new *cell*, which is a variable that closures can share.

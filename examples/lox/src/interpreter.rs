@@ -79,7 +79,9 @@ impl Vm<'_> {
         let not_callable = || self.error(format_args!("Can only call functions and classes."));
         let callee = self.stack.get(base).as_object().ok_or_else(not_callable)?;
         let tag = callee.tag();
-        site.inspect(|site| site.note_tag(tag));
+        if let Some(site) = site {
+            site.note_tag(tag);
+        }
         match tag.kind() {
             Kind::Closure => {
                 self.check_arity(self.program.functions[tag.index()].arity, arguments)?;

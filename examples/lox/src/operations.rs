@@ -4,10 +4,9 @@
 use alloc::format;
 use core::fmt;
 
-use stillpoint_codegen::ir::{BinaryOp, Condition};
 use stillpoint_runtime::Trap;
 
-use crate::bytecode::{Name, Op};
+use crate::bytecode::{Comparison, Name, Op, Operator};
 use crate::classes::{CLASS, FIRST_FIELD, Member};
 use crate::profile::{CACHE_LINES, Selector, Site, Stability};
 use crate::value::{Kind, Object, Tag, Value};
@@ -32,15 +31,15 @@ impl Vm<'_> {
                 (a + b).into()
             }
             Op::Arithmetic(op) => match (op, self.top_numbers("numbers")?) {
-                (BinaryOp::FSub, (a, b)) => (a - b).into(),
-                (BinaryOp::FMul, (a, b)) => (a * b).into(),
-                (_, (a, b)) => (a / b).into(),
+                (Operator::Subtract, (a, b)) => (a - b).into(),
+                (Operator::Multiply, (a, b)) => (a * b).into(),
+                (Operator::Divide, (a, b)) => (a / b).into(),
             },
-            Op::Compare(condition) => match (condition, self.top_numbers("numbers")?) {
-                (Condition::Lt, (a, b)) => (a < b).into(),
-                (Condition::Le, (a, b)) => (a <= b).into(),
-                (Condition::Gt, (a, b)) => (a > b).into(),
-                (_, (a, b)) => (a >= b).into(),
+            Op::Compare(comparison) => match (comparison, self.top_numbers("numbers")?) {
+                (Comparison::Less, (a, b)) => (a < b).into(),
+                (Comparison::LessOrEqual, (a, b)) => (a <= b).into(),
+                (Comparison::Greater, (a, b)) => (a > b).into(),
+                (Comparison::GreaterOrEqual, (a, b)) => (a >= b).into(),
             },
             Op::Equal => match (self.top_strings(site), stack.peek(1).as_number()) {
                 (Some((a, b)), _) => self.are_equal_strings(a, b).into(),
@@ -106,7 +105,7 @@ impl Vm<'_> {
         let after = before.after(self.globals[name].replace(value), value);
         self.stabilities[name].set(after);
         if after != before && before != Stability::Undefined {
-            self.discard_code(|code| code.assumptions.contains(&name));
+            self.invalidate_code(|code| code.assumptions.contains(&name));
         }
     }
 

@@ -12,12 +12,34 @@ use super::deopt::Form;
 use super::objects::{STRING, TAG, offset};
 use super::state::{Operand, Path};
 use super::translate::Translator;
+use crate::bytecode::{Comparison, Operator};
 use crate::strings::{FACTOR, HASH, LEFT, LENGTH, RIGHT, WORDS};
 use crate::value::{Kind, Tag, Value};
 use crate::vm::{LAYOUTS, layout_of};
 
 const HALF: Access = Access::BITS_32.in_class(STRING);
 const WHOLE: Access = Access::BITS_64.in_class(STRING);
+
+impl From<Operator> for BinaryOp {
+    fn from(operator: Operator) -> Self {
+        match operator {
+            Operator::Subtract => BinaryOp::FSub,
+            Operator::Multiply => BinaryOp::FMul,
+            Operator::Divide => BinaryOp::FDiv,
+        }
+    }
+}
+
+impl From<Comparison> for Condition {
+    fn from(comparison: Comparison) -> Self {
+        match comparison {
+            Comparison::Less => Condition::Lt,
+            Comparison::LessOrEqual => Condition::Le,
+            Comparison::Greater => Condition::Gt,
+            Comparison::GreaterOrEqual => Condition::Ge,
+        }
+    }
+}
 
 impl Translator<'_, '_, '_> {
     pub fn not(&mut self) -> Fallible {
@@ -97,7 +119,7 @@ impl Translator<'_, '_, '_> {
         let length = self.b.binary(Add, left_length, right_length)?;
         let fits = self.b.compare_imm(Ule, length, self.vm.max_string_length().into())?;
         self.guard(fits)?;
-        self.discard(2);
+        self.pop(2);
         let left_is_empty = self.result_unless(left_length, Form::Word.of(right))?;
         let right_is_empty = self.result_unless(right_length, Form::Word.of(left))?;
 
@@ -128,7 +150,7 @@ impl Translator<'_, '_, '_> {
     fn result_unless(&mut self, holds: Ssa, result: Operand) -> Fallible<Path> {
         self.push(result);
         let other = self.fork(holds)?;
-        self.discard(1);
+        self.pop(1);
         Ok(other)
     }
 
@@ -163,7 +185,7 @@ impl Translator<'_, '_, '_> {
     /// Tries one case after another, each of which is a path with a result.
     fn equal_words(&mut self, left: Operand, right: Operand) -> Fallible {
         let before = self.state.stack.clone();
-        self.discard(2);
+        self.pop(2);
         let (yes, no) = (self.constant(Value::TRUE)?, self.constant(Value::FALSE)?);
         let mut paths = Vec::new();
 

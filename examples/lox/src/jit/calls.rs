@@ -100,7 +100,7 @@ impl Translator<'_, '_, '_> {
                 return t.exit();
             };
             let closure = t.b.load(Ref, FIXED, t.peek(0).ssa, offset(method.word))?;
-            t.discard(1);
+            t.pop(1);
             t.call_method(method.function, closure)
         };
         self.dispatch(0, case, Self::execute_in_rust)
@@ -210,7 +210,7 @@ impl Translator<'_, '_, '_> {
 
     /// Replaces `count` operands by the result of a call.
     fn emit_call(&mut self, callee: Callee, arguments: &[Ssa], count: usize) -> Fallible {
-        self.discard(count);
+        self.pop(count);
         let (id, values) = self.snapshot()?;
         let call =
             self.b.call_with(callee, arguments, CallOptions::default().deopt(id, &values))?;

@@ -60,15 +60,18 @@ impl DeoptTables {
 }
 
 /// How many guards pass before the next one that is made to fail.
-pub fn random_fuel(random: &mut fastrand::Rng) -> u32 {
+pub fn random_guard_count(random: &mut fastrand::Rng) -> u32 {
     let most = 1 << random.u32(1..8);
     random.u32(1..=most)
 }
 
 impl<'a> Vm<'a> {
     /// Pushes the values of the innermost compiled frame. Gives its code, and the place that it is at.
-    fn unpack_frame(&self) -> (Rc<Code<'a>>, usize, Result<(), Trap>) {
-        // SAFETY: the caller is a host function or `deoptimize`, and the stack is dropped on return.
+    ///
+    /// # Safety
+    /// As for [`finish_frame`](Self::finish_frame).
+    unsafe fn unpack_frame(&self) -> (Rc<Code<'a>>, usize, Result<(), Trap>) {
+        // SAFETY: the frames stay until that host function or `deoptimize` returns, and the stack is dropped before.
         let stack = unsafe { self.thread.stack() };
         let frame = stack.frames().next().expect("compiled code has called");
         let state = frame.deopt().next().expect("its call has deopt state");
@@ -91,9 +94,13 @@ impl<'a> Vm<'a> {
 
     /// Finishes the innermost compiled frame in the interpreter, and gives what its function is to return.
     /// `result` is that of the call at which it was invalidated.
-    pub(super) fn finish_frame(&self, result: Option<Value>) -> Result<Value, Trap> {
+    ///
+    /// # Safety
+    /// The caller is a host function that this frame has called, or `deoptimize` for it.
+    pub(super) unsafe fn finish_frame(&self, result: Option<Value>) -> Result<Value, Trap> {
         let origin = self.stack.len();
-        let (code, place, mut outcome) = self.unpack_frame();
+        // SAFETY: it is that same host function or `deoptimize` that is running.
+        let (code, place, mut outcome) = unsafe { self.unpack_frame() };
         match result {
             Some(result) => outcome = outcome.map(|()| self.stack.push(result)),
             None => self.note_exit(&code),
@@ -117,17 +124,17 @@ impl<'a> Vm<'a> {
         outcome.map(|()| self.stack.pop())
     }
 
-    /// Code that has lost a bet is discarded. If the guard was only made to fail, it mostly stays.
+    /// Code that has lost a bet is invalidated. If the guard was only made to fail, it mostly stays.
     fn note_exit(&self, code: &Code<'a>) {
         self.stats.borrow_mut().exits += 1;
-        if self.jit.fuel.get() == 0 {
+        if self.jit.guards_left.get() == 0 {
             let mut random = self.jit.random.borrow_mut();
-            self.jit.fuel.set(random_fuel(&mut random));
+            self.jit.guards_left.set(random_guard_count(&mut random));
             if random.u32(..8) != 0 {
                 return;
             }
         }
-        self.discard_code(|other| ptr::eq(other, code));
+        self.invalidate_code(|other| ptr::eq(other, code));
     }
 }
 
@@ -156,7 +163,8 @@ impl Host for Vm<'_> {
             unreachable!("no call has an unwind edge");
         };
         self.stats.borrow_mut().invalidated_frames += 1;
-        results.general[0] = self.finish_frame(Some(Value(results.general[0])))?.0;
+        // SAFETY: the runtime calls this for the innermost frame.
+        results.general[0] = unsafe { self.finish_frame(Some(Value(results.general[0]))) }?.0;
         Ok(results)
     }
 }

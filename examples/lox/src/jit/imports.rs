@@ -1,4 +1,9 @@
 //! The functions in Rust that compiled code calls.
+//!
+//! The `unsafe` here relies on two invariants, which the translator keeps:
+//!
+//! 1. **Host call.** Compiled code has called the running import, which is declared `host`.
+//! 2. **Slot.** A pointer and a count stand for so many values in a slot of the caller's frame.
 
 use alloc::vec::Vec;
 use core::slice;
@@ -45,16 +50,22 @@ impl Imports {
 }
 
 /// Gives a host function's result to compiled code, or else ends the call of that code.
-fn answer(vm: &Vm<'_>, result: Result<Value, Trap>) -> Value {
+///
+/// # Safety
+/// Host call.
+unsafe fn answer(vm: &Vm<'_>, result: Result<Value, Trap>) -> Value {
     result.unwrap_or_else(|trap| {
-        // SAFETY: the callers are host functions.
+        // SAFETY: Host call.
         unsafe { vm.thread.raise(trap) };
         Value::NIL
     })
 }
 
 /// Pushes the `operands`, which makes roots of them, and has `work` replace them by one value.
-fn with_operands(
+///
+/// # Safety
+/// Host call.
+unsafe fn with_operands(
     vm: &Vm<'_>,
     operands: &[Value],
     work: impl FnOnce() -> Result<(), Trap>,
@@ -63,12 +74,14 @@ fn with_operands(
         operands.iter().for_each(|&operand| vm.stack.push(operand));
         work()
     });
-    answer(vm, result.map(|()| vm.stack.pop()))
+    // SAFETY: Host call.
+    unsafe { answer(vm, result.map(|()| vm.stack.pop())) }
 }
 
 /// Runs the rest of the calling function, from the instruction whose guard has failed.
-extern "sysv64" fn side_exit(vm: &Vm<'_>) -> Value {
-    answer(vm, vm.finish_frame(None))
+unsafe extern "sysv64" fn side_exit(vm: &Vm<'_>) -> Value {
+    // SAFETY: Host call.
+    unsafe { answer(vm, vm.finish_frame(None)) }
 }
 
 /// Runs one instruction.
@@ -80,8 +93,8 @@ unsafe extern "sysv64" fn execute(
     pc: usize,
 ) -> Value {
     let (op, site) = (vm.program.functions[function].code[pc], &vm.profiles[function].sites[pc]);
-    // SAFETY: the caller has put that many values in a slot of its frame.
-    with_operands(vm, unsafe { slice::from_raw_parts(operands, count) }, || vm.execute(op, site))
+    // SAFETY: Host call and Slot.
+    unsafe { with_operands(vm, slice::from_raw_parts(operands, count), || vm.execute(op, site)) }
 }
 
 /// Calls a function that had no compiled code, with the given frame.
@@ -92,8 +105,8 @@ unsafe extern "sysv64" fn enter(
     function: FunctionId,
 ) -> Value {
     let base = vm.stack.len();
-    // SAFETY: as in `execute`.
-    with_operands(vm, unsafe { slice::from_raw_parts(frame, count) }, || vm.enter(function, base))
+    // SAFETY: Host call and Slot.
+    unsafe { with_operands(vm, slice::from_raw_parts(frame, count), || vm.enter(function, base)) }
 }
 
 extern "sysv64" fn are_equal_strings(vm: &Vm<'_>, a: Object, b: Object) -> u32 {

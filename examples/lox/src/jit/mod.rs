@@ -55,7 +55,7 @@ pub struct Code<'a> {
     pub assumptions: BTreeSet<Name>,
     tables: DeoptTables,
     /// Nothing calls it any more, and it only waits for its frames to go.
-    is_discarded: Cell<bool>,
+    is_invalidated: Cell<bool>,
     _installed: Installed<'a>,
 }
 
@@ -68,7 +68,7 @@ pub struct Jit<'a> {
     /// Where the interpreter goes on, when code that was entered at a loop returns [`Value::ABSENT`].
     resume_at: Cell<usize>,
     /// If guards are to fail at random: how many more may pass, and where that number comes from.
-    fuel: Cell<u32>,
+    guards_left: Cell<u32>,
     random: RefCell<fastrand::Rng>,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Jit<'a> {
             registry,
             code: RefCell::default(),
             resume_at: Cell::new(0),
-            fuel: Cell::new(deopt::random_fuel(&mut random)),
+            guards_left: Cell::new(deopt::random_guard_count(&mut random)),
             random: RefCell::new(random),
         }
     }
@@ -148,8 +148,8 @@ impl<'a> Vm<'a> {
         let mut stats = self.stats.borrow_mut();
         let installed = self.jit.registry.install(&object, stats.compiles).ok()?;
         let address = installed.address(main);
-        let is_discarded = Cell::new(false);
-        let code = Code { start, assumptions, tables, is_discarded, _installed: installed };
+        let is_invalidated = Cell::new(false);
+        let code = Code { start, assumptions, tables, is_invalidated, _installed: installed };
         self.jit.code.borrow_mut().insert(stats.compiles, Rc::new(code));
         stats.compiles += 1;
         stats.code_bytes += object.code_size() as u64;
@@ -157,11 +157,11 @@ impl<'a> Vm<'a> {
     }
 
     /// Sees to it that no more runs of the code that `is_stale` picks.
-    pub(crate) fn discard_code(&self, is_stale: impl Fn(&Code<'a>) -> bool) {
+    pub(crate) fn invalidate_code(&self, is_stale: impl Fn(&Code<'a>) -> bool) {
         let mut all = self.jit.code.borrow_mut();
         let mut has_changed = false;
-        for code in all.values().filter(|code| !code.is_discarded.get() && is_stale(code)) {
-            code.is_discarded.set(true);
+        for code in all.values().filter(|code| !code.is_invalidated.get() && is_stale(code)) {
+            code.is_invalidated.set(true);
             self.entry_point(code.start).address.set(0);
             self.entry_point(code.start).heat.set(0);
             has_changed = true;
@@ -175,10 +175,10 @@ impl<'a> Vm<'a> {
         let are_all_invalidated = unsafe {
             self.thread.stack().invalidate(|frame| {
                 in_use.insert(frame.code_id());
-                all[&frame.code_id()].is_discarded.get() && !frame.is_live_in()
+                all[&frame.code_id()].is_invalidated.get() && !frame.is_live_in()
             })
         };
         assert!(are_all_invalidated, "each call that can reach the interpreter has deopt state");
-        all.retain(|id, code| !code.is_discarded.get() || in_use.contains(id));
+        all.retain(|id, code| !code.is_invalidated.get() || in_use.contains(id));
     }
 }

@@ -131,7 +131,7 @@ impl Translator<'_, '_, '_> {
 
     pub fn set_cell(&mut self) -> Fallible {
         let cell = self.peek(0).ssa;
-        self.discard(1);
+        self.pop(1);
         self.store(CELL, cell, (cell, offset(1)), self.peek(0))
     }
 

@@ -74,13 +74,13 @@ impl Translator<'_, '_, '_> {
         self.state.stack[self.state.stack.len() - 1 - depth]
     }
 
-    pub fn discard(&mut self, count: usize) {
+    pub fn pop(&mut self, count: usize) {
         self.state.stack.truncate(self.state.stack.len() - count);
     }
 
     /// Pops `count` operands, and pushes a result.
     pub fn replace(&mut self, count: usize, result: Operand) {
-        self.discard(count);
+        self.pop(count);
         self.push(result);
     }
 
@@ -207,11 +207,11 @@ impl Translator<'_, '_, '_> {
     pub fn guard(&mut self, holds: Ssa) -> Fallible {
         if self.vm.options.failing_guards.is_some() {
             let (context, offset) =
-                (self.b.context(), core::mem::offset_of!(Vm<'_>, jit.fuel) as i32);
-            let fuel = self.b.load(Type::I32, Access::BITS_32, context, offset)?;
-            let fuel = self.b.binary_imm(Sub, fuel, 1)?;
-            self.b.store(Access::BITS_32, context, offset, fuel)?;
-            self.exit_unless(fuel)?;
+                (self.b.context(), core::mem::offset_of!(Vm<'_>, jit.guards_left) as i32);
+            let left = self.b.load(Type::I32, Access::BITS_32, context, offset)?;
+            let left = self.b.binary_imm(Sub, left, 1)?;
+            self.b.store(Access::BITS_32, context, offset, left)?;
+            self.exit_unless(left)?;
         }
         self.exit_unless(holds)
     }
@@ -271,7 +271,9 @@ impl Translator<'_, '_, '_> {
     pub fn merge(&mut self, paths: impl IntoIterator<Item = Path>) -> Fallible {
         let mut paths: Vec<Path> = paths.into_iter().chain(self.suspend()).collect();
         if paths.len() <= 1 {
-            paths.pop().into_iter().for_each(|only| self.resume(only));
+            if let Some(only) = paths.pop() {
+                self.resume(only);
+            }
             return Ok(());
         }
         let (block, mut state) = (self.b.block()?, paths[0].state.clone());

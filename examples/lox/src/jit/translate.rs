@@ -180,7 +180,7 @@ impl<'t, 'v, 'a> Translator<'t, 'v, 'a> {
     fn jump_if(&mut self, truth: bool, is_kept: bool) -> Fallible<Option<Path>> {
         let operand = self.peek(0);
         let is_truthy = self.is_truthy(operand)?;
-        self.discard(1);
+        self.pop(1);
         let (mut taken, mut other) = match self.b.constant_of(is_truthy) {
             Some(0) => (None, self.suspend()),
             Some(_) => (self.suspend(), None),
@@ -242,15 +242,15 @@ impl<'t, 'v, 'a> Translator<'t, 'v, 'a> {
         let base = self.here().base;
         match op {
             Op::Constant(value) => self.constant(value).map(|constant| self.push(constant))?,
-            Op::Pop => self.discard(1),
+            Op::Pop => self.pop(1),
             Op::GetLocal(slot) => self.push(self.state.stack[base + slot]),
             Op::SetLocal(slot) => self.state.stack[base + slot] = self.peek(0),
             Op::GetCapture(word) => self.get_capture(word)?,
             Op::Not => self.not()?,
             Op::Negate => self.negate()?,
             Op::Add => self.add()?,
-            Op::Arithmetic(op) => self.arithmetic(op)?,
-            Op::Compare(condition) => self.compare(condition)?,
+            Op::Arithmetic(op) => self.arithmetic(op.into())?,
+            Op::Compare(comparison) => self.compare(comparison.into())?,
             Op::Equal => self.equal()?,
             Op::NewCell => self.gather(Tag::RECORD, 1)?,
             Op::GetCell => self.get_cell()?,

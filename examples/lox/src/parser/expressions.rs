@@ -1,11 +1,10 @@
 //! Expressions, by precedence climbing.
 
-use stillpoint_codegen::ir::BinaryOp::{FDiv, FMul, FSub};
-use stillpoint_codegen::ir::Condition::{Ge, Gt, Le, Lt};
-
 use super::Parser;
 use super::scanner::TokenKind;
+use crate::bytecode::Comparison::{Greater, GreaterOrEqual, Less, LessOrEqual};
 use crate::bytecode::Op;
+use crate::bytecode::Operator::{Divide, Multiply, Subtract};
 use crate::strings;
 use crate::value::Value;
 
@@ -23,14 +22,14 @@ fn infix(symbol: &str) -> Option<(u8, &'static [Op])> {
         "and" => (2, &[Op::ShortCircuit(false, 0)]),
         "==" => (3, &[Op::Equal]),
         "!=" => (3, &[Op::Equal, Op::Not]),
-        "<" => (4, &[Op::Compare(Lt)]),
-        "<=" => (4, &[Op::Compare(Le)]),
-        ">" => (4, &[Op::Compare(Gt)]),
-        ">=" => (4, &[Op::Compare(Ge)]),
+        "<" => (4, &[Op::Compare(Less)]),
+        "<=" => (4, &[Op::Compare(LessOrEqual)]),
+        ">" => (4, &[Op::Compare(Greater)]),
+        ">=" => (4, &[Op::Compare(GreaterOrEqual)]),
         "+" => (5, &[Op::Add]),
-        "-" => (5, &[Op::Arithmetic(FSub)]),
-        "*" => (6, &[Op::Arithmetic(FMul)]),
-        "/" => (6, &[Op::Arithmetic(FDiv)]),
+        "-" => (5, &[Op::Arithmetic(Subtract)]),
+        "*" => (6, &[Op::Arithmetic(Multiply)]),
+        "/" => (6, &[Op::Arithmetic(Divide)]),
         _ => return None,
     })
 }
