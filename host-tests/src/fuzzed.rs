@@ -96,7 +96,7 @@ impl Program {
             Program::Ir(case) => {
                 let expected = case.expected()?;
                 for tier in [Tier::Opt, Tier::Fast] {
-                    // SAFETY: the caller's promise.
+                    // SAFETY: a crash of this process does no harm, and `expected` is this case's.
                     unsafe { case.agrees(tier, &expected) }
                         .map_err(|how| format!("{tier:?}: {how}"))?;
                 }

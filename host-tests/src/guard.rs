@@ -29,18 +29,18 @@ fn check() {
 unsafe impl GlobalAlloc for Guarded {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         check();
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the layout is not empty, as `GlobalAlloc` requires of ours too.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the block is `System`'s, with this layout.
         unsafe { System.dealloc(block, layout) }
     }
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         check();
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the block is `System`'s, with this layout, and the new size is one that `GlobalAlloc` allows.
         unsafe { System.realloc(block, layout, size) }
     }
 }

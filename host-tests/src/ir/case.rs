@@ -57,7 +57,7 @@ impl Case {
         tier: Tier,
         expected: &Observation,
     ) -> Result<Object<'static>, String> {
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the process is set apart, and with no stress `expected` is this case's own.
         unsafe { self.agrees_with_stress(tier, expected, None) }
     }
 
@@ -79,7 +79,8 @@ impl Case {
             return Ok(object);
         }
         let code = (&object, object.stack_maps());
-        // SAFETY: the module is linked, and the caller's promises cover the rest.
+        // SAFETY: `compile` has linked the module, `expected` shows that the run is well defined, and the
+        // process is set apart.
         let observed =
             unsafe { run_with_stress(&module, code, (self.entry, &self.arguments), stress) };
         observed.difference(expected).map_or(Ok(object), Err)

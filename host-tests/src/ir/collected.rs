@@ -37,7 +37,8 @@ impl Collected {
     /// # Safety
     /// The state has a heap. Both outlast the result, and do not move.
     pub unsafe fn of(state: &State) -> Self {
-        // SAFETY: the caller's promise. Programs store to the global roots with no barrier.
+        // SAFETY: the heap and the world stay where they are while the result lasts. Programs store to the
+        // global roots with no barrier.
         unsafe {
             let roots = (&raw mut (*state.world.get()).roots).cast();
             (*state.heap)

@@ -7,7 +7,7 @@ use stillpoint_codegen::text;
 
 use super::case::{Case, TIERS};
 use super::generate::{generate, generate_for_collector};
-use super::isolate::isolate;
+use super::isolate::{ENDLESS, isolate};
 use super::shrink::shrink;
 
 /// How many programs share a process, while none of them fails.
@@ -19,7 +19,7 @@ const PERIODS: [u64; 5] = [1, 2, 3, 7, 20];
 /// A generated program that went wrong.
 #[derive(Debug)]
 pub struct Failure {
-    /// The seed of the program.
+    /// The seed of the program, or the first of some that only fail together.
     pub seed: u64,
     /// What went wrong.
     pub message: String,
@@ -42,7 +42,7 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
     let (case, bare) = (generate(seed, true), generate(seed, false));
     let expected = case.expected()?;
     for tier in TIERS {
-        // SAFETY: the caller's promise is passed on.
+        // SAFETY: the process is set apart, and `expected` is this case's.
         let object =
             unsafe { case.agrees(tier, &expected) }.map_err(|why| format!("{tier:?}: {why}"))?;
         let mut unchecked = Case {
@@ -59,7 +59,7 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
         let [twin, case] = generate_for_collector(seed, true);
         let (expected, period) = (twin.expected()?, PERIODS[seed as usize % 5]);
         for tier in TIERS {
-            // SAFETY: the caller's promise is passed on, and the case is the twin of the expected one.
+            // SAFETY: the process is set apart, and the case is the twin of the expected one.
             unsafe { case.agrees_with_stress(tier, &expected, NonZeroU64::new(period)) }
                 .map_err(|why| format!("{tier:?}, with a GC stress of {period}: {why}"))?;
         }
@@ -76,14 +76,48 @@ unsafe fn examine(seed: u64) -> Result<(), String> {
 
 /// Examines the programs from `seeds`, and gives those that fail as it comes to them.
 pub fn search(seeds: Range<u64>) -> impl Iterator<Item = Failure> {
-    let apart = |seeds: Range<u64>| {
+    search_with(seeds, |seeds| {
         // SAFETY: this is what `isolate` runs.
         isolate(20, || seeds.into_iter().try_for_each(|it| unsafe { examine(it) }))
-    };
+    })
+}
+
+/// The same, where `apart` examines some seeds in one new process.
+fn search_with(
+    seeds: Range<u64>,
+    apart: fn(Range<u64>) -> Result<(), String>,
+) -> impl Iterator<Item = Failure> {
     let batches =
         seeds.clone().step_by(BATCH).map(move |first| first..seeds.end.min(first + BATCH as u64));
-    batches
-        .filter(move |batch| apart(batch.clone()).is_err())
-        .flatten()
-        .filter_map(move |seed| Some(Failure { seed, message: apart(seed..seed + 1).err()? }))
+    let failed = batches.filter_map(move |batch| Some((apart(batch.clone()).err()?, batch)));
+    failed.flat_map(move |(why, batch)| {
+        let by_itself = move |seed| Some(Failure { seed, message: apart(seed..seed + 1).err()? });
+        let mut alone = batch.clone().filter_map(by_itself).peekable();
+        // That is how damage looks that one program leaves for another. But a batch may just be slow.
+        let together = (alone.peek().is_none() && why != ENDLESS).then(|| Failure {
+            seed: batch.start,
+            message: format!("the seeds {batch:?} fail together, and none alone: {why}"),
+        });
+        alone.chain(together)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn failing(apart: fn(Range<u64>) -> Result<(), String>) -> Vec<u64> {
+        search_with(0..250, apart).map(|failure| failure.seed).collect()
+    }
+
+    fn fail_if(holds: bool, why: &str) -> Result<(), String> {
+        if holds { Err(why.into()) } else { Ok(()) }
+    }
+
+    #[test]
+    fn a_batch_fails_by_its_seeds_or_else_as_a_whole() {
+        assert_eq!(failing(|it| fail_if(it.contains(&7) || it.contains(&249), "wrong")), [7, 249]);
+        assert_eq!(failing(|it| fail_if(it.contains(&103) && it.contains(&105), "wrong")), [100]);
+        assert!(failing(|it| fail_if(it.count() > 1, ENDLESS)).is_empty());
+    }
 }

@@ -266,7 +266,7 @@ pub unsafe fn run_compiled(
     function: Func,
     arguments: &[Bits],
 ) -> Observation {
-    // SAFETY: the caller's promises are passed on.
+    // SAFETY: with no stress, it needs only a linked module, a well-defined run and a process set apart.
     unsafe { run_with_stress(module, code, (function, arguments), None) }
 }
 

@@ -7,6 +7,9 @@ use std::sync::Once;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// The error of a child that has used up its CPU time.
+pub(super) const ENDLESS: &str = "it does not end";
+
 /// In a child, the pipe to its parent.
 static REPORT: AtomicI32 = AtomicI32::new(-1);
 
@@ -64,7 +67,7 @@ pub fn isolate(cpu_seconds: u32, body: impl FnOnce() -> Result<(), String>) -> R
     // SAFETY: `status` is there to be written.
     unsafe { libc::waitpid(child, &mut status, 0) };
     match libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status)) {
-        Some(libc::SIGXCPU) => Err("it does not end".into()),
+        Some(libc::SIGXCPU) => Err(ENDLESS.into()),
         Some(signal) => Err(format!("it crashes with signal {signal}")),
         None if length.is_empty() => Err("it exits without a report".into()),
         None if message.is_empty() => Ok(()),

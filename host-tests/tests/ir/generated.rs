@@ -7,7 +7,9 @@ use std::thread;
 
 use stillpoint_codegen::ir::Func;
 use stillpoint_codegen::{Observer, Snapshot, Tier};
-use stillpoint_tests::ir::{Failure, Outcome, generate, generate_for_collector, isolate, search};
+use stillpoint_tests::ir::{
+    Failure, Outcome, Setup, generate, generate_for_collector, isolate, search,
+};
 
 use crate::setting;
 
@@ -31,6 +33,18 @@ fn both_tiers_agree_with_the_interpreter() {
         println!("{}", failure.file_test());
     }
     assert!(failures.is_empty());
+}
+
+/// Code that it cannot run is only compiled and checked, here and in the file tests.
+#[test]
+fn this_processor_runs_the_code_for_every_target() {
+    for feature in ["bmi2", "movbe", "popcnt", "sse41"] {
+        let mut setup = Setup::default();
+        assert!(setup.apply(feature));
+        if !setup.runs_here() {
+            stillpoint_tests::skip(&format!("this processor lacks {feature}"));
+        }
+    }
 }
 
 #[test]

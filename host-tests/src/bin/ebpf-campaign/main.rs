@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::io::{self, BufRead, BufReader, PipeWriter, Write};
 use std::ops::Range;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{ExitCode, ExitStatus};
 use std::{fs, panic, ptr};
 
 use stillpoint_tests::bpf::differential::{
@@ -52,11 +53,12 @@ fn isolated(body: impl FnOnce(&mut PipeWriter) -> io::Result<()>) -> (Vec<String
     let (lines, mut status) = (BufReader::new(reader).lines().map_while(Result::ok).collect(), 0);
     // SAFETY: `child` is ours, and `status` is writable.
     unsafe { libc::waitpid(child, &mut status, 0) };
-    let death = match libc::WTERMSIG(status) {
-        libc::SIGVTALRM => "it hangs".into(),
-        signal => format!("it dies of signal {signal}"),
+    let status = ExitStatus::from_raw(status);
+    let death = match status.signal() {
+        Some(libc::SIGVTALRM) => "it hangs".into(),
+        _ => format!("it ends with {status}"),
     };
-    (lines, (status != 0).then_some(death))
+    (lines, (!status.success()).then_some(death))
 }
 
 /// What is wrong with `engine` on `source`, if anything.

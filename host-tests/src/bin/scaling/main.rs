@@ -55,7 +55,7 @@ unsafe impl Allocator for Gaps {
     }
 
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
+        // SAFETY: the block is `System`'s, with this layout.
         unsafe { System.deallocate(block, layout) }
     }
 }
@@ -96,6 +96,11 @@ fn measure(shape: Shape, tier: Tier) -> [Measured; 2] {
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = env::args().skip(1).collect();
+    let names_a_shape = |part: &str| shapes::all().any(|shape| shape.name.contains(part));
+    if let Some(unknown) = wanted.iter().find(|part| !names_a_shape(part)) {
+        eprintln!("scaling: no shape has `{unknown}` in its name");
+        return ExitCode::FAILURE;
+    }
     let is_wanted =
         |shape: &Shape| wanted.is_empty() || wanted.iter().any(|it| shape.name.contains(it));
     let mut is_linear = true;

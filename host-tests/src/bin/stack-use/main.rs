@@ -15,6 +15,8 @@ use stillpoint_tests::bpf::{TestHost, differential, generate, helpers};
 use stillpoint_tests::painted::{self, stack_used_by};
 
 const BUDGET: usize = 8 << 10;
+/// How many generated programs are among the inputs.
+const GENERATED: u64 = 300;
 
 /// The most that each step took, and on which input.
 #[derive(Default)]
@@ -73,11 +75,14 @@ fn main() -> io::Result<ExitCode> {
     for (name, object) in painted::objects()? {
         deepest.object(&name, &object);
     }
-    for seed in 0..300 {
+    let mut linked = 0;
+    for seed in 0..GENERATED {
         if let Ok(program) = differential::link(&generate::program(seed)) {
             deepest.compile(&format!("generated program {seed}"), &program);
+            linked += 1;
         }
     }
+    assert!(differential::are_enough(linked, GENERATED), "only {linked} generated programs link");
     for (name, source) in painted::extremes() {
         deepest.assembly(name, &source);
     }
