@@ -1,5 +1,5 @@
 # Reads `objdump -d --syms --no-show-raw-insn`, and prints each instruction that ring 0 cannot have:
-# one that uses a vector register, or memory under the stack pointer. It fails if there is any.
+# one that uses the state of the FPU, or memory under the stack pointer. It fails if there is any.
 
 function hex(digits,    value, i) {
     for (i = 1; i <= length(digits); i++)
@@ -23,7 +23,10 @@ $2 == "movslq" && taken > address && taken < end && (!table || taken < table) { 
 table && address >= table && address < end { next }
 { instructions++ }
 
-/%[xyz]mm[0-9]/ { refuse("uses SSE") }
+/%[xyz]mm[0-9]/ || $2 ~ /mxcsr$|^vzero/ { refuse("uses SSE") }
+/%mm[0-7]/ || $2 == "emms" { refuse("uses MMX") }
+# Only the names of x87's instructions start with an f. So does the prefix `fs`.
+$2 ~ /^f/ && $2 != "fs" { refuse("uses x87") }
 
 # A frame pointer reaches the red zone when it is used beyond all that the function has pushed.
 $2 == "mov" && $3 == "%rsp,%rbp" { has_frame = 1; frame = 0 }
@@ -34,6 +37,7 @@ $2 == "lea" { next }
 # What follows a function's end, such as the shared tails of fault exits, runs in other frames.
 has_frame && end && address >= end { has_frame = 0 }
 
+# With an index it proves nothing: LLVM folds the -1 of `array[i - 1]` into the displacement.
 /-0x[0-9a-f]+\(%rsp\)/ { refuse("uses the red zone") }
 has_frame && match($0, /-0x[0-9a-f]+\(%rbp\)/) {
     if (hex(substr($0, RSTART + 3, RLENGTH - 9)) > frame)

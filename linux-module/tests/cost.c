@@ -6,7 +6,6 @@
 
 #define _GNU_SOURCE
 #include <arpa/inet.h>
-#include <assert.h>
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <fcntl.h>
@@ -20,6 +19,7 @@
 #include <time.h>
 
 #include "../stillpoint_ioctl.h"
+#include "check.h"
 
 enum { RUNS = 10000, PACKETS = 2000, ADDRESS_RULES = 200 };
 /* The flags in a rule of xdp-filter's. */
@@ -37,8 +37,8 @@ static struct bpf_object *object;
 
 #define CTL(...) do {							\
 	char *command;							\
-	assert(asprintf(&command, "stillpoint-ctl " __VA_ARGS__) > 0);	\
-	assert(!system(command));					\
+	CHECK(asprintf(&command, "stillpoint-ctl " __VA_ARGS__) > 0);	\
+	CHECK(!system(command));					\
 } while (0)
 
 static int load_both(const char *file)
@@ -46,10 +46,10 @@ static int load_both(const char *file)
 	struct bpf_map *map;
 
 	object = bpf_object__open(file);
-	assert(object);
+	CHECK(object);
 	bpf_object__for_each_map(map, object)
 		bpf_map__set_pin_path(map, NULL);
-	assert(!bpf_object__load(object));
+	CHECK(!bpf_object__load(object));
 	CTL("load it %s", file);
 	return bpf_program__fd(bpf_object__next_program(object, NULL));
 }
@@ -60,8 +60,8 @@ static void add_rule(const char *name, __u32 key, __u64 flags)
 					  { (uintptr_t)&flags, 0, 8 } };
 
 	strcpy(request.map, name);
-	assert(!ioctl(device, STILLPOINT_MAP_UPDATE, &request));
-	assert(!bpf_map_update_elem(bpf_object__find_map_fd_by_name(object, name),
+	CHECK(!ioctl(device, STILLPOINT_MAP_UPDATE, &request));
+	CHECK(!bpf_map_update_elem(bpf_object__find_map_fd_by_name(object, name),
 				    &key, &flags, 0));
 }
 
@@ -72,9 +72,10 @@ static long send_cost(void)
 	int fd = socket(AF_PACKET, SOCK_RAW, 0);
 	struct timespec start, end;
 
+	CHECK(fd >= 0);
 	clock_gettime(CLOCK_MONOTONIC, &start);
 	for (int i = 0; i < PACKETS; i++)
-		sendto(fd, frame, sizeof(frame), 0, (void *)&to, sizeof(to));
+		CHECK(sendto(fd, frame, sizeof(frame), 0, (void *)&to, sizeof(to)) == sizeof(frame));
 	clock_gettime(CLOCK_MONOTONIC, &end);
 	return ((end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec) / PACKETS;
 }
@@ -89,12 +90,12 @@ static bool compare(const char *name, int program, __u32 verdict)
 	int receiver = if_nametoindex("veth0");
 	long generic, hooked;
 
-	assert(!bpf_prog_test_run_opts(program, &theirs) && theirs.retval == verdict);
-	assert(!ioctl(device, STILLPOINT_RUN, &ours) && !ours.faulted && ours.result == verdict);
+	CHECK(!bpf_prog_test_run_opts(program, &theirs) && theirs.retval == verdict);
+	CHECK(!ioctl(device, STILLPOINT_RUN, &ours) && !ours.faulted && ours.result == verdict);
 
-	assert(!bpf_xdp_attach(receiver, program, XDP_FLAGS_SKB_MODE, NULL));
+	CHECK(!bpf_xdp_attach(receiver, program, XDP_FLAGS_SKB_MODE, NULL));
 	generic = send_cost();
-	assert(!bpf_xdp_detach(receiver, XDP_FLAGS_SKB_MODE, NULL));
+	CHECK(!bpf_xdp_detach(receiver, XDP_FLAGS_SKB_MODE, NULL));
 	CTL("attach it veth0");
 	hooked = send_cost();
 	CTL("detach it");

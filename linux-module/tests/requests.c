@@ -5,7 +5,6 @@
  */
 
 #define _GNU_SOURCE
-#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -19,6 +18,7 @@
 #include <unistd.h>
 
 #include "../stillpoint_ioctl.h"
+#include "check.h"
 
 #define KERNEL_ADDRESS 0xffffffff81000000
 
@@ -51,7 +51,7 @@ static void make_good_requests(void)
 {
 	ssize_t len = read(open("counter.o", O_RDONLY), object, sizeof(object));
 
-	assert(len > 0 && len < sizeof(object));
+	CHECK(len > 0 && len < sizeof(object));
 	load = (typeof(load)){ { "counter" }, { (uintptr_t)object, 0, len }, .cpu_heap = 1 << 18,
 			       .flags = STILLPOINT_LOAD_REPLACE | STILLPOINT_LOAD_ALL_ENTRIES };
 	run = (typeof(run)){ { "counter" }, "count", { (uintptr_t)bytes, 64, 64 } };
@@ -122,8 +122,8 @@ static void spoil_fields(void)
 	/* What finds no room is counted, and not written. */
 	memset(bytes + 64, 0x55, 16);
 	map.value.size = 9;
-	assert(!ioctl(device, STILLPOINT_MAP_LOOKUP, &map) && map.value.len == 24);
-	assert(bytes[64 + 8] == 0 && bytes[64 + 9] == 0x55);
+	CHECK(!ioctl(device, STILLPOINT_MAP_LOOKUP, &map) && map.value.len == 24);
+	CHECK(bytes[64 + 8] == 0 && bytes[64 + 9] == 0x55);
 }
 
 /* Most such files are refused. The others are run, and either way the kernel has to go on. */
@@ -141,7 +141,7 @@ static void spoil_the_file(void)
 			  !ioctl(device, STILLPOINT_RUN, &call);
 		*byte = was;
 	}
-	assert(loaded > 0);
+	CHECK(loaded > 0);
 }
 
 /* Not even the root of a user namespace opens it, whatever the file's mode. */
@@ -150,16 +150,16 @@ static void open_without_the_capability(void)
 	int status;
 
 	if (!fork()) {
-		assert(!chmod("/dev/stillpoint", 0666) && !unshare(CLONE_NEWUSER));
+		CHECK(!chmod("/dev/stillpoint", 0666) && !unshare(CLONE_NEWUSER));
 		_exit(open("/dev/stillpoint", O_RDONLY) < 0 && errno == EPERM ? 0 : 1);
 	}
-	assert(wait(&status) > 0 && status == 0);
+	CHECK(wait(&status) > 0 && status == 0);
 }
 
 int main(void)
 {
 	device = open("/dev/stillpoint", O_RDWR);
-	assert(device >= 0);
+	CHECK(device >= 0);
 	make_good_requests();
 	spoil_fields();
 	spoil_the_file();
