@@ -6,7 +6,6 @@
 #include "library.h"
 
 #define SIGN (1ULL << 63)
-#define FRACTION_BITS 52
 #define FRACTION ((1ULL << FRACTION_BITS) - 1)
 #define INF (0x7ffULL << FRACTION_BITS)
 #define QUIET (1ULL << (FRACTION_BITS - 1))
@@ -163,7 +162,7 @@ static u64 to_integer(u64 a)
     return exponent <= -64 ? 0 : a & SIGN ? -size : size;
 }
 
-static u64 size_of(s64 n) { return n < 0 ? -(u64)n : (u64)n; }
+static u64 magnitude(s64 n) { return n < 0 ? -(u64)n : (u64)n; }
 
 __EXPORT u64 __adddf3(u64 a, u64 b) { return add(a, b); }
 __EXPORT u64 __subdf3(u64 a, u64 b) { return subtract(a, b); }
@@ -202,12 +201,12 @@ __EXPORT u64 __fixsfdi(u32 a) { return to_integer(widen(a)); }
 __EXPORT u64 __fixunssfsi(u32 a) { return to_integer(widen(a)); }
 __EXPORT u64 __fixunssfdi(u32 a) { return to_integer(widen(a)); }
 
-__EXPORT u64 __floatsidf(s32 n) { return to_double(n < 0, size_of(n), 0); }
-__EXPORT u64 __floatdidf(s64 n) { return to_double(n < 0, size_of(n), 0); }
+__EXPORT u64 __floatsidf(s32 n) { return to_double(n < 0, magnitude(n), 0); }
+__EXPORT u64 __floatdidf(s64 n) { return to_double(n < 0, magnitude(n), 0); }
 __EXPORT u64 __floatunsidf(u32 n) { return to_double(false, n, 0); }
 __EXPORT u64 __floatundidf(u64 n) { return to_double(false, n, 0); }
-__EXPORT u32 __floatsisf(s32 n) { return to_single(n < 0, size_of(n), 0); }
-__EXPORT u32 __floatdisf(s64 n) { return to_single(n < 0, size_of(n), 0); }
+__EXPORT u32 __floatsisf(s32 n) { return to_single(n < 0, magnitude(n), 0); }
+__EXPORT u32 __floatdisf(s64 n) { return to_single(n < 0, magnitude(n), 0); }
 __EXPORT u32 __floatunsisf(u32 n) { return to_single(false, n, 0); }
 __EXPORT u32 __floatundisf(u64 n) { return to_single(false, n, 0); }
 

@@ -5,7 +5,7 @@ typedef unsigned __int128 u128;
 typedef __int128 s128;
 
 static u128 join(u64 high, u64 low) { return (u128)high << 64 | low; }
-static u128 size_of(s128 n) { return n < 0 ? -(u128)n : (u128)n; }
+static u128 magnitude(s128 n) { return n < 0 ? -(u128)n : (u128)n; }
 
 __EXPORT u128 __multi3(u128 a, u128 b)
 {
@@ -36,14 +36,14 @@ __EXPORT u128 __umodti3(u128 a, u128 b) { return divide(a, b, true); }
 
 __EXPORT s128 __divti3(s128 a, s128 b)
 {
-    u128 quotient = divide(size_of(a), size_of(b), false);
+    u128 quotient = divide(magnitude(a), magnitude(b), false);
 
     return (a < 0) != (b < 0) ? -quotient : quotient;
 }
 
 __EXPORT s128 __modti3(s128 a, s128 b)
 {
-    u128 rest = divide(size_of(a), size_of(b), true);
+    u128 rest = divide(magnitude(a), magnitude(b), true);
 
     return a < 0 ? -rest : rest;
 }

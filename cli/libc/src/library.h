@@ -10,6 +10,12 @@
  * program's own definition overrides a weak one, and a hidden one is no entry. */
 #define __EXPORT __attribute__((weak, visibility("hidden")))
 
+/* Of a `double`. */
+#define FRACTION_BITS 52
+
+/* The host's helper, which takes all output. */
+void __stillpoint_write(const void *bytes, u64 len);
+
 /* The upper half of `a * b`, from the products of their halves. */
 static inline u64 high_product(u64 a, u64 b)
 {

@@ -4,17 +4,16 @@
 
 #include "library.h"
 
-#define FRACTION_BITS 52
 #define ONE (1ULL << FRACTION_BITS)
 
 static u64 bits_of(double x) { return __builtin_bit_cast(u64, x); }
-static double size_of(double x) { return __builtin_fabs(x); }
+static double magnitude(double x) { return __builtin_fabs(x); }
 
-/* Takes a finite number that is not zero apart: its size is the result times 2^`*exponent`, and the
+/* Takes a finite number that is not zero apart: its magnitude is the result times 2^`*exponent`, and the
  * result has exactly 53 bits. */
 static u64 split(double x, int *exponent)
 {
-    u64 biased = bits_of(size_of(x)) >> FRACTION_BITS, significand = bits_of(x) % ONE | (biased ? ONE : 0);
+    u64 biased = bits_of(magnitude(x)) >> FRACTION_BITS, significand = bits_of(x) % ONE | (biased ? ONE : 0);
 
     for (*exponent = (biased ? biased : 1) - 1075; significand < ONE; significand <<= 1)
         --*exponent;
@@ -65,17 +64,17 @@ __EXPORT double ldexp(double x, int by)
     return checked(x, fraction * power_of_two(total / 2) * power_of_two(total - total / 2));
 }
 
-__EXPORT double trunc(double x) { return size_of(x) < 0x1p52 ? __builtin_copysign((long)x, x) : x; }
+__EXPORT double trunc(double x) { return magnitude(x) < 0x1p52 ? __builtin_copysign((long)x, x) : x; }
 __EXPORT double floor(double x) { return trunc(x) > x ? trunc(x) - 1 : trunc(x); }
 __EXPORT double ceil(double x) { return -floor(-x); }
-__EXPORT double fabs(double x) { return size_of(x); }
+__EXPORT double fabs(double x) { return magnitude(x); }
 __EXPORT double copysign(double x, double sign) { return __builtin_copysign(x, sign); }
 __EXPORT double fmin(double x, double y) { return y < x || x != x ? y : x; }
 __EXPORT double fmax(double x, double y) { return y > x || x != x ? y : x; }
 
 __EXPORT double round(double x)
 {
-    return size_of(x - trunc(x)) >= 0.5 ? trunc(x) + __builtin_copysign(1, x) : trunc(x);
+    return magnitude(x - trunc(x)) >= 0.5 ? trunc(x) + __builtin_copysign(1, x) : trunc(x);
 }
 
 __EXPORT double fmod(double x, double y)
@@ -87,7 +86,7 @@ __EXPORT double fmod(double x, double y)
         return x + y;
     if (__builtin_isinf(x) || y == 0)
         return outside_domain();
-    if (size_of(x) < size_of(y))
+    if (magnitude(x) < magnitude(y))
         return x;
     rest = split(x, &x_exponent), divisor = split(y, &y_exponent);
     for (rest %= divisor; x_exponent > y_exponent; x_exponent--)

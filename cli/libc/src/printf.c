@@ -9,8 +9,6 @@
 
 #include "format.h"
 
-void __stillpoint_write(const void *bytes, u64 len);
-
 /* The linker's: word 1 is the sixth argument of the function that calls this. */
 const u64 *__stillpoint_call_area(void);
 

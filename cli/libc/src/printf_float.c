@@ -1,7 +1,6 @@
 /* Prints a `double` exactly, from its bits and with integers alone. Ties round to even. */
 #include "format.h"
 
-#define FRACTION_BITS 52
 /* The digits of 2^53 * 5^1074, and one for a carry. */
 #define MAX_DIGITS 768
 
@@ -19,7 +18,7 @@ static u32 digit_at(const struct decimal *number, s64 power)
 }
 
 /* The power of ten of the first digit. */
-static s64 magnitude(const struct decimal *number)
+static s64 decimal_exponent(const struct decimal *number)
 {
     return number->len ? number->len - 1 + number->scale : 0;
 }
@@ -98,18 +97,18 @@ static void put_decimal(struct sink *sink, const struct conversion *how, const c
     if (style == 'g') {
         s64 significant = places ? places : 1;
 
-        round_to(number, magnitude(number) - (significant - 1));
-        style = magnitude(number) < -4 || magnitude(number) >= significant ? 'e' : 'f';
-        places = significant - 1 - (style == 'f' ? magnitude(number) : 0);
+        round_to(number, decimal_exponent(number) - (significant - 1));
+        style = decimal_exponent(number) < -4 || decimal_exponent(number) >= significant ? 'e' : 'f';
+        places = significant - 1 - (style == 'f' ? decimal_exponent(number) : 0);
     }
-    round_to(number, (style == 'e' ? magnitude(number) : 0) - places);
+    round_to(number, (style == 'e' ? decimal_exponent(number) : 0) - places);
     if (style == 'e') {
-        unit = magnitude(number);
+        unit = decimal_exponent(number);
         exponent_len = spell_exponent(exponent, 'E' | (how->letter & 0x20), unit, 2);
     }
     if (trims)
         places = unit - last_power(number, unit);
-    first = magnitude(number) > unit ? magnitude(number) : unit;
+    first = decimal_exponent(number) > unit ? decimal_exponent(number) : unit;
     has_point = places || how->is_alternative;
 
     padding = __format_open(sink, how, prefix, first - unit + 1 + has_point + places + exponent_len);

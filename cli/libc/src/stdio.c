@@ -5,8 +5,6 @@
 
 #include "library.h"
 
-void __stillpoint_write(const void *bytes, u64 len);
-
 /* Nothing reads it. It only gives the streams an address that is not null. */
 static const struct _IO_FILE { char unused; } stream;
 
