@@ -1,15 +1,18 @@
 //! Helpers that compiled code calls directly. A function's argument types are its signature.
 //!
 //! Each gets a *thunk* of its own, which turns registers into those types. The `unsafe` here relies on
-//! one invariant. **Signature:** whoever calls a thunk has checked the arguments as the helper's
-//! signature says, and the frame's host starts with a [`HelperState`] that has any closure of this helper's under the frame's id.
+//! two invariants, which whoever calls a thunk keeps:
+//!
+//! 1. **Signature.** The arguments have been checked as the helper's signature says.
+//! 2. **Binding.** The frame's host starts with a [`HelperState`], which nothing else uses during the call. If the
+//!    helper's function has a size, that state has it as a [`Binding::Direct`] under the frame's id.
 
 #![allow(unsafe_code)]
 
 use core::cell::{Cell, RefCell};
-use core::fmt;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
+use core::{fmt, hint};
 
 use stillpoint_mem::{Shared, Vec};
 
@@ -315,22 +318,27 @@ impl<T: sealed::Return> sealed::Return for Result<T, Trap> {
 /// with no poll between them still stops.
 ///
 /// # Safety
-/// Signature, for a helper whose function is an `F`.
+/// Signature and Binding, for a helper whose function is an `F`.
 #[inline(always)]
 pub(super) unsafe fn enter<C, F>(
     frame: &DirectFrame,
-    (bits, parameters): ([u64; 5], &[Parameter]),
+    bits: [u64; 5],
+    parameters: &[Parameter],
     invoke: impl for<'c> FnOnce(&F, &mut DirectCall<'c, C>, &Registers<'c>) -> Result<u64, Trap>,
 ) -> DirectReply {
-    // SAFETY: Signature. A function that has no size is the same at any address.
-    let (state, function) = unsafe {
-        let host = frame.host.get().unwrap_unchecked().cast::<HelperState<'_, C>>().as_mut();
-        let binding = || host.bindings.get_unchecked(frame.helper.get() as usize);
-        let function = match (size_of::<F>() != 0).then(binding) {
-            Some(Binding::Direct(function)) => ptr::from_ref(&**function).cast(),
-            _ => ptr::dangling::<F>(),
-        };
-        (host, &*function)
+    // SAFETY: Binding.
+    let state =
+        unsafe { frame.host.get().unwrap_unchecked().cast::<HelperState<'_, C>>().as_mut() };
+    let function = if size_of::<F>() == 0 {
+        // SAFETY: the helper was registered with an `F`, and one that has no size is the same at any address.
+        unsafe { NonNull::<F>::dangling().as_ref() }
+    } else {
+        // SAFETY: Binding.
+        unsafe {
+            let binding = state.bindings.get_unchecked(frame.helper.get() as usize);
+            let Binding::Direct(function) = binding else { hint::unreachable_unchecked() };
+            &*ptr::from_ref(&**function).cast::<F>()
+        }
     };
     let map = parameters.iter().position(|&it| it == Parameter::Map).unwrap_or(0);
     let signal = &*state.canceller.signal;
@@ -379,9 +387,9 @@ macro_rules! functions {
                         R: sealed::Return,
                         $($type: sealed::Argument,)*
                     {
-                        // SAFETY: Signature, which was made from these types.
+                        // SAFETY: Binding, and Signature, which was made from these types.
                         unsafe {
-                            enter::<C, F>(frame, ([a, b, c, d, e], &[$($type::KIND),*]), |function, call, _registers| {
+                            enter::<C, F>(frame, [a, b, c, d, e], &[$($type::KIND),*], |function, call, _registers| {
                                 function(call, $($type::get(_registers, $position)),*).into_bits()
                             })
                         }

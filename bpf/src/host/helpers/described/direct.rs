@@ -1,4 +1,4 @@
-//! Direct helpers whose parameters are data. The `unsafe` relies on the invariant Signature of
+//! Direct helpers whose parameters are data. The `unsafe` relies on the invariants of
 //! [`direct`](crate::host::helpers::direct).
 
 #![allow(unsafe_code)]
@@ -68,9 +68,9 @@ impl<F> DescribedFunction<F> {
             where
                 F: Fn(&mut DirectCall<C>, &DirectArguments) -> Result<u64, Trap>,
             {
-                // SAFETY: Signature, which was made from the same parameters as the function.
+                // SAFETY: Binding, and Signature, which was made from the same parameters as the function.
                 unsafe {
-                    enter::<C, DescribedFunction<F>>(frame, ([a, b, c, d, e], &[]), |it, call, registers| {
+                    enter::<C, DescribedFunction<F>>(frame, [a, b, c, d, e], &[], |it, call, registers| {
                         (it.function)(call, &it.arguments(registers))
                     })
                 }
