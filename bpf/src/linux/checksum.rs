@@ -4,7 +4,7 @@ use super::errno::{Errno, Outcome};
 use super::fields::{read, write};
 use super::skb::Skb;
 use crate::host::{Bytes, ContextRef, DirectCall, Helpers};
-use crate::model::Error;
+use crate::model::{Error, linux_helper};
 
 /// The bits of the flags that have the size of the changed field. 0 stands for a difference of sums.
 const FIELD_SIZE: u64 = 0xf;
@@ -16,19 +16,26 @@ const ENFORCE: u64 = 1 << 6;
 const FOR_OFFLOAD: u64 = 1 << 4 | 1 << 7;
 
 pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(10, l3_replace::<C>)?;
-    helpers.add_direct(11, l4_replace::<C>)?;
-    helpers.add_direct(28, difference::<C>)?;
-    // `bpf_csum_update` and `bpf_csum_level`, for a packet that no device has summed or checked.
-    helpers.add_direct(40, |_: &mut DirectCall<C>, skb: ContextRef| -> Outcome {
-        Skb::of_tc(skb)?;
-        Err(Errno::ENOTSUPP.into())
-    })?;
-    helpers.add_direct(135, |_: &mut DirectCall<C>, skb: ContextRef, level: u64| -> Outcome {
-        Skb::of_tc(skb)?;
-        Errno::EACCES.unless(level != 0)?;
-        Ok(Errno::EINVAL.unless(level <= 3)?)
-    })
+    helpers.add_direct(linux_helper!(l3_csum_replace), l3_csum_replace::<C>)?;
+    helpers.add_direct(linux_helper!(l4_csum_replace), l4_csum_replace::<C>)?;
+    helpers.add_direct(linux_helper!(csum_diff), csum_diff::<C>)?;
+    helpers.add_direct(linux_helper!(csum_update), csum_update::<C>)?;
+    helpers.add_direct(linux_helper!(csum_level), csum_level::<C>)
+}
+
+/// As Linux does for a packet that no device has summed.
+#[inline]
+fn csum_update<C>(_: &mut DirectCall<C>, skb: ContextRef) -> Outcome {
+    Skb::of_tc(skb)?;
+    Err(Errno::ENOTSUPP.into())
+}
+
+/// As Linux does for a packet that no device has checked.
+#[inline]
+fn csum_level<C>(_: &mut DirectCall<C>, skb: ContextRef, level: u64) -> Outcome {
+    Skb::of_tc(skb)?;
+    Errno::EACCES.unless(level != 0)?;
+    Ok(Errno::EINVAL.unless(level <= 3)?)
 }
 
 #[inline]
@@ -44,7 +51,7 @@ fn fold(sum: u32) -> u16 {
 }
 
 #[inline]
-fn difference<C>(
+fn csum_diff<C>(
     _: &mut DirectCall<C>,
     from: Bytes,
     _: u64,
@@ -84,7 +91,7 @@ fn updated(old: u16, from: u64, to: u64, size: u64) -> Result<u16, Errno> {
 }
 
 #[inline]
-fn l3_replace<C>(
+fn l3_csum_replace<C>(
     _: &mut DirectCall<C>,
     skb: ContextRef,
     offset: u32,
@@ -102,7 +109,7 @@ fn l3_replace<C>(
 }
 
 #[inline]
-fn l4_replace<C>(
+fn l4_csum_replace<C>(
     _: &mut DirectCall<C>,
     skb: ContextRef,
     offset: u32,

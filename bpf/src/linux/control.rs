@@ -14,6 +14,7 @@ use crate::model::glue_helper::*;
 use crate::model::limits::MAX_KEY_BYTES;
 use crate::model::{
     Error, FaultKind, ForeignTailCall, Intrinsic, MAX_TAIL_CALLS, MapType, Trap, TrapDetail,
+    linux_helper,
 };
 
 /// A legacy packet load adds one of these to an offset from the network header, or from the link's.
@@ -23,11 +24,11 @@ const FROM_LINK: i32 = -0x20_0000;
 pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
     helpers.add_direct_named(CHOOSE_PROGRAM, choose_program::<C>)?;
     helpers.add_direct_named(KEY_AT, key_at::<C>)?;
-    helpers.add_named(PEEK, peek::<C>)?;
+    helpers.add_named(PEEK, lookup_without_use::<C>)?;
     helpers.add_direct_named(LOAD_PACKET, load_packet::<C>)?;
-    helpers.add_intrinsic(12, Intrinsic::TailCall)?;
-    helpers.add_intrinsic(164, Intrinsic::ForEach)?;
-    helpers.add_intrinsic(181, Intrinsic::Loop)
+    helpers.add_intrinsic(linux_helper!(tail_call), Intrinsic::TailCall)?;
+    helpers.add_intrinsic(linux_helper!(for_each_map_elem), Intrinsic::ForEach)?;
+    helpers.add_intrinsic(linux_helper!(loop), Intrinsic::Loop)
 }
 
 /// One more than the position of the program at `index`, or 0 if there is none, or the run may make no more tail
@@ -73,7 +74,7 @@ fn key_at<C>(
 }
 
 /// A lookup that is no use of an LRU entry.
-fn peek<C>(call: &mut Call<C>, map: MapId, key: Ptr) -> Result<Option<Loan>, Trap> {
+fn lookup_without_use<C>(call: &mut Call<C>, map: MapId, key: Ptr) -> Result<Option<Loan>, Trap> {
     require(map.definition.kind.is_array() || map.definition.kind.is_hash())?;
     let copy = &mut [0; MAX_KEY_BYTES][..map.definition.key_size as usize];
     copy.copy_from_slice(call.scope.bytes(key, map.definition.key_size.into())?);

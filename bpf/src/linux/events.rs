@@ -3,7 +3,7 @@
 use super::Platform;
 use super::errno::{Errno, Outcome, require};
 use crate::host::{Bytes, Call, ContextRef, DirectCall, EndedLoan, Helpers, Loan, MapId, MapRef};
-use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap};
+use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap, linux_helper};
 
 const NO_WAKEUP: u64 = 1;
 const FORCE_WAKEUP: u64 = 2;
@@ -11,13 +11,13 @@ const FORCE_WAKEUP: u64 = 2;
 const CURRENT_CPU: u32 = u32::MAX;
 
 pub(super) fn add<'a, C: Platform + 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(25, perf_output::<C>)?;
-    helpers.add_direct(130, output::<C>)?;
-    helpers.add(131, reserve::<C>)?;
-    helpers.add(132, submit::<C>)?;
-    helpers.add(133, discard::<C>)?;
+    helpers.add_direct(linux_helper!(perf_event_output), perf_output::<C>)?;
+    helpers.add_direct(linux_helper!(ringbuf_output), output::<C>)?;
+    helpers.add(linux_helper!(ringbuf_reserve), reserve::<C>)?;
+    helpers.add(linux_helper!(ringbuf_submit), submit::<C>)?;
+    helpers.add(linux_helper!(ringbuf_discard), discard::<C>)?;
     helpers.on_discard = Some(|context, map| context.discarded(map, true));
-    helpers.add_direct(134, query::<C>)
+    helpers.add_direct(linux_helper!(ringbuf_query), query::<C>)
 }
 
 fn wakes(flags: u64) -> bool {

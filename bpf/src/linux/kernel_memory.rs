@@ -2,7 +2,7 @@
 
 use super::errno::{Errno, Outcome};
 use crate::host::{Call, Helpers, Ptr};
-use crate::model::Error;
+use crate::model::{Error, linux_helper};
 
 /// The bytes that are read at once.
 const PIECE: usize = 256;
@@ -27,8 +27,8 @@ impl<'a, C: KernelMemory + 'a> Helpers<'a, C> {
     /// Registers helpers 113 and 115, through which a program can read all that [`KernelMemory`] gives.
     pub fn add_kernel_memory(&mut self) -> Result<(), Error> {
         self.without_callx(|helpers| {
-            helpers.add(113, read_bytes::<C>)?;
-            helpers.add(115, read_string::<C>)
+            helpers.add(linux_helper!(probe_read_kernel), read_bytes::<C>)?;
+            helpers.add(linux_helper!(probe_read_kernel_str), read_string::<C>)
         })
     }
 }
@@ -50,9 +50,10 @@ fn read_piece<C: KernelMemory>(
 }
 
 /// Has `read` fill some of the `len` bytes at `to`, or if that fails fills them with zeros.
-fn cleared_on_error<C, T>(
+fn fill_or_clear<C, T>(
     call: &mut Call<C>,
-    (to, len): (Ptr, u32),
+    to: Ptr,
+    len: u32,
     read: impl FnOnce(&mut Call<C>) -> Outcome<T>,
 ) -> Outcome<T> {
     call.scope.bytes(to, len.into())?;
@@ -65,7 +66,7 @@ fn cleared_on_error<C, T>(
 }
 
 fn read_bytes<C: KernelMemory>(call: &mut Call<C>, to: Ptr, len: u32, from: Ptr) -> Outcome {
-    cleared_on_error(call, (to, len), |call| {
+    fill_or_clear(call, to, len, |call| {
         // Linux looks at the address even if there is nothing to read.
         (0..len.max(1).into()).step_by(PIECE).try_for_each(|offset| {
             let piece = &mut [0; PIECE][..PIECE.min(len as usize - offset as usize)];
@@ -78,7 +79,7 @@ fn read_bytes<C: KernelMemory>(call: &mut Call<C>, to: Ptr, len: u32, from: Ptr)
 
 /// Gives the length with the terminator, which a string that is cut short gets too.
 fn read_string<C: KernelMemory>(call: &mut Call<C>, to: Ptr, len: u32, from: Ptr) -> Outcome<u64> {
-    cleared_on_error(call, (to, len), |call| {
+    fill_or_clear(call, to, len, |call| {
         for offset in 0..len.into() {
             let mut byte = [0];
             read_piece(call, from, offset, &mut byte)?;

@@ -6,22 +6,31 @@ use crate::host::{
 };
 use crate::maps::{MapError, Update, ValueRef};
 use crate::model::limits::MAX_KEY_BYTES;
-use crate::model::{Error, Trap};
+use crate::model::{Error, Trap, linux_helper};
 
 pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(87, push::<C>)?;
-    helpers.add_direct(88, pop::<C>)?;
-    helpers.add_direct(89, peek::<C>)?;
-    helpers.add_direct(93, |call: &mut DirectCall<C>, lock: LockRef| call.lock(lock))?;
-    helpers.add_direct(94, |call: &mut DirectCall<C>, lock: LockRef| call.unlock(lock))?;
-    helpers.add(195, lookup_for_cpu::<C>)
+    helpers.add_direct(linux_helper!(map_push_elem), push_elem::<C>)?;
+    helpers.add_direct(linux_helper!(map_pop_elem), pop_elem::<C>)?;
+    helpers.add_direct(linux_helper!(map_peek_elem), peek_elem::<C>)?;
+    helpers.add_direct(linux_helper!(spin_lock), |call: &mut DirectCall<C>, lock: LockRef| {
+        call.lock(lock)
+    })?;
+    helpers.add_direct(linux_helper!(spin_unlock), |call: &mut DirectCall<C>, lock: LockRef| {
+        call.unlock(lock)
+    })?;
+    helpers.add(linux_helper!(map_lookup_percpu_elem), lookup_percpu_elem::<C>)
 }
 
 fn require_writable(map: &MapRef) -> Result<(), MapError> {
     if map.id().definition.is_writable() { Ok(()) } else { Err(MapError::ReadOnly) }
 }
 
-fn push<C>(call: &mut DirectCall<C>, map: MapRef, value: Bytes<MapValue>, flags: u64) -> Outcome {
+fn push_elem<C>(
+    call: &mut DirectCall<C>,
+    map: MapRef,
+    value: Bytes<MapValue>,
+    flags: u64,
+) -> Outcome {
     let queue = map.queue()?;
     Ok(call.paying(|spend| {
         let update = Update::by_program(value.as_value(), flags, 0, spend)?;
@@ -38,17 +47,17 @@ fn receive(
     Ok(get(&mut |value| _ = to.copy_from(Bytes::of_value(value))).inspect_err(|_| to.fill(0))?)
 }
 
-fn pop<C>(_: &mut DirectCall<C>, map: MapRef, to: BytesMut<MapValue>) -> Outcome {
+fn pop_elem<C>(_: &mut DirectCall<C>, map: MapRef, to: BytesMut<MapValue>) -> Outcome {
     let queue = map.queue()?;
     receive(to, |copy| require_writable(&map).and_then(|()| queue.pop(copy)))
 }
 
-fn peek<C>(_: &mut DirectCall<C>, map: MapRef, to: BytesMut<MapValue>) -> Outcome {
+fn peek_elem<C>(_: &mut DirectCall<C>, map: MapRef, to: BytesMut<MapValue>) -> Outcome {
     let queue = map.queue()?;
     receive(to, |copy| queue.peek(copy))
 }
 
-fn lookup_for_cpu<C>(
+fn lookup_percpu_elem<C>(
     call: &mut Call<C>,
     map: MapId,
     key: Ptr,

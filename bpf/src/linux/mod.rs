@@ -66,7 +66,7 @@ impl<'a, C: Platform + 'a> Helpers<'a, C> {
     pub fn add_linux(&mut self) -> Result<(), Error> {
         self.add_standard()?;
         self.without_callx(|helpers| {
-            standard::add_clocks(helpers)?;
+            clocks::add(helpers)?;
             checksum::add(helpers)?;
             control::add(helpers)?;
             events::add(helpers)?;

@@ -7,7 +7,7 @@ use super::fields::{AF_INET, AF_INET6, LOOPBACK, address, field, read};
 use super::skb::{Skb, TcAction};
 use super::xdp::Verdict;
 use crate::host::{Bytes, ContextRef, DirectCall, Helpers, MapId, MapRef};
-use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap};
+use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap, linux_helper};
 
 const INGRESS: u64 = 1;
 /// The bits of `bpf_redirect_map`'s flags that are the verdict if the map has no such key.
@@ -55,16 +55,16 @@ impl<'a, C: Redirects + 'a> Helpers<'a, C> {
     /// `bpf_clone_redirect`.
     pub fn add_redirects(&mut self) -> Result<(), Error> {
         self.without_callx(|helpers| {
-            helpers.add_direct(13, send_copy::<C>)?;
-            helpers.add_direct(23, to_device::<C>)?;
-            helpers.add_direct(51, through_map::<C>)?;
-            helpers.add_direct(152, to_neighbour::<C>)?;
-            helpers.add_direct(155, to_peer::<C>)
+            helpers.add_direct(linux_helper!(clone_redirect), clone_redirect::<C>)?;
+            helpers.add_direct(linux_helper!(redirect), redirect::<C>)?;
+            helpers.add_direct(linux_helper!(redirect_map), redirect_map::<C>)?;
+            helpers.add_direct(linux_helper!(redirect_neigh), redirect_neigh::<C>)?;
+            helpers.add_direct(linux_helper!(redirect_peer), redirect_peer::<C>)
         })
     }
 }
 
-fn send_copy<C: Redirects>(
+fn clone_redirect<C: Redirects>(
     call: &mut DirectCall<C>,
     skb: ContextRef,
     index: u32,
@@ -91,7 +91,7 @@ fn for_tc<C: Redirects>(
 }
 
 #[inline]
-fn to_device<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> Result<u32, Trap> {
+fn redirect<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> Result<u32, Trap> {
     let to = Some(Redirect::Device { index, is_ingress: flags == INGRESS });
     match (call.kind(), flags) {
         (EntryKind::Xdp, 0) => {
@@ -104,12 +104,16 @@ fn to_device<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> 
 }
 
 #[inline]
-fn to_peer<C: Redirects>(call: &mut DirectCall<C>, index: u32, flags: u64) -> Result<u32, Trap> {
+fn redirect_peer<C: Redirects>(
+    call: &mut DirectCall<C>,
+    index: u32,
+    flags: u64,
+) -> Result<u32, Trap> {
     for_tc(call, flags == 0, Some(Redirect::Peer { index }))
 }
 
 /// `next_hop` is empty, or a `struct bpf_redir_neigh`. Linux finds an unknown family only later, and drops the packet.
-fn to_neighbour<C: Redirects>(
+fn redirect_neigh<C: Redirects>(
     call: &mut DirectCall<C>,
     index: u32,
     next_hop: Bytes,
@@ -127,7 +131,7 @@ fn to_neighbour<C: Redirects>(
 }
 
 #[inline]
-fn through_map<C: Redirects>(
+fn redirect_map<C: Redirects>(
     call: &mut DirectCall<C>,
     mut map: MapRef,
     key: u32,

@@ -6,7 +6,7 @@ use super::errno::{Errno, Outcome, require};
 use super::fields::{AF_INET, AF_INET6, ETHERNET_BYTES, LOOPBACK, address, field, read, write};
 use super::skb::Skb;
 use crate::host::{BytesMut, ContextRef, DirectCall, Helpers};
-use crate::model::{EntryKind, Error};
+use crate::model::{EntryKind, Error, linux_helper};
 
 /// The offsets in a `struct bpf_fib_lookup`. Some fields have one meaning going in, and another coming out.
 const FAMILY: usize = 0;
@@ -115,7 +115,7 @@ pub trait Routes {
 impl<'a, C: Routes + 'a> Helpers<'a, C> {
     /// Registers `bpf_fib_lookup`.
     pub fn add_routes(&mut self) -> Result<(), Error> {
-        self.without_callx(|helpers| helpers.add_direct(69, lookup::<C>))
+        self.without_callx(|helpers| helpers.add_direct(linux_helper!(fib_lookup), lookup::<C>))
     }
 }
 

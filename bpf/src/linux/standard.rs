@@ -2,7 +2,7 @@
 
 use super::printk::Message;
 use crate::host::{Call, DirectCall, Helpers, Ptr};
-use crate::model::{Error, Trap};
+use crate::model::{Error, Trap, linux_helper};
 
 /// What the standard helpers need of a host. [`Helpers::add_standard`] registers them, and
 /// [`Helpers::add_linux`] those that have a default here.
@@ -51,27 +51,26 @@ pub trait Platform {
     }
 }
 
-/// The length of a jiffy, which is Debian's.
-const TICK_NS: u64 = 4_000_000;
-
-pub(super) fn add_clocks<'a, C: Platform + 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(118, |call: &mut DirectCall<C>| call.context.coarse_ns() / TICK_NS)?;
-    helpers.add_direct(125, |call: &mut DirectCall<C>| call.context.boot_ns())?;
-    helpers.add_direct(160, |call: &mut DirectCall<C>| call.context.coarse_ns())?;
-    helpers.add_direct(208, |call: &mut DirectCall<C>| call.context.tai_ns())
-}
-
 impl<'a, C: Platform + 'a> Helpers<'a, C> {
     /// Registers helpers 5 to 8, which `stillpoint.h` declares, and the output of `stdio.h`.
     pub fn add_standard(&mut self) -> Result<(), Error> {
-        self.add_direct(5, |call: &mut DirectCall<C>| call.context.now_ns())?;
-        self.add(6, print::<C>)?;
+        self.add_direct(linux_helper!(ktime_get_ns), |call: &mut DirectCall<C>| {
+            call.context.now_ns()
+        })?;
+        self.add(linux_helper!(trace_printk), print::<C>)?;
         self.add_named("__stillpoint_write", write::<C>)?;
-        self.add_direct(7, |call: &mut DirectCall<C>| call.context.random())?;
-        self.add_direct(8, |call: &mut DirectCall<C>| match call.context.cpu() {
-            u32::MAX => call.cpu,
-            cpu => cpu,
-        })
+        self.add_direct(linux_helper!(get_prandom_u32), |call: &mut DirectCall<C>| {
+            call.context.random()
+        })?;
+        self.add_direct(linux_helper!(get_smp_processor_id), cpu::<C>)
+    }
+}
+
+#[inline]
+fn cpu<C: Platform>(call: &mut DirectCall<C>) -> u32 {
+    match call.context.cpu() {
+        u32::MAX => call.cpu,
+        cpu => cpu,
     }
 }
 

@@ -4,18 +4,18 @@ use super::Platform;
 use super::errno::{Errno, Outcome};
 use super::printk::Message;
 use crate::host::{Bytes, BytesMut, Call, DirectCall, Fixed, Helpers, Object, Ptr, Scope};
-use crate::model::{Error, Trap};
+use crate::model::{Error, Trap, linux_helper};
 
 /// The most characters that a number is read from, with its `0x`.
 const NUMBER_BYTES: usize = 63;
 const MAX_ARGUMENTS: usize = 12;
 
 pub(super) fn add<'a, C: Platform + 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(105, to_number::<C, true>)?;
-    helpers.add_direct(106, to_number::<C, false>)?;
-    helpers.add(165, format_into::<C>)?;
-    helpers.add(177, print::<C>)?;
-    helpers.add(182, compare::<C>)
+    helpers.add_direct(linux_helper!(strtol), to_number::<C, true>)?;
+    helpers.add_direct(linux_helper!(strtoul), to_number::<C, false>)?;
+    helpers.add(linux_helper!(snprintf), format_into::<C>)?;
+    helpers.add(linux_helper!(trace_vprintk), print::<C>)?;
+    helpers.add(linux_helper!(strncmp), compare::<C>)
 }
 
 /// Linux's `isspace`, which takes bytes for Latin-1.

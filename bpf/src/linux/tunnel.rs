@@ -6,7 +6,7 @@ use super::errno::{Errno, Outcome};
 use super::fields::{address, cleared_on_error, field};
 use super::skb::Skb;
 use crate::host::{Bytes, BytesMut, ContextRef, DirectCall, Helpers};
-use crate::model::Error;
+use crate::model::{Error, linux_helper};
 
 /// The offsets in a `struct bpf_tunnel_key`.
 const ID: usize = 0;
@@ -103,10 +103,10 @@ impl<'a, C: Tunnels + 'a> Helpers<'a, C> {
     /// Registers the four helpers that get and set a tunnel's key and its options.
     pub fn add_tunnels(&mut self) -> Result<(), Error> {
         self.without_callx(|helpers| {
-            helpers.add_direct(20, get_key::<C>)?;
-            helpers.add_direct(21, set_key::<C>)?;
-            helpers.add_direct(29, get_options::<C>)?;
-            helpers.add_direct(30, set_options::<C>)
+            helpers.add_direct(linux_helper!(skb_get_tunnel_key), get_key::<C>)?;
+            helpers.add_direct(linux_helper!(skb_set_tunnel_key), set_key::<C>)?;
+            helpers.add_direct(linux_helper!(skb_get_tunnel_opt), get_options::<C>)?;
+            helpers.add_direct(linux_helper!(skb_set_tunnel_opt), set_options::<C>)
         })
     }
 }

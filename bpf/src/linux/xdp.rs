@@ -6,7 +6,7 @@ use super::errno::{Errno, Outcome, require};
 use super::fields::ETHERNET_BYTES;
 use crate::host::{Bytes, BytesMut, ContextRef, DirectCall, Helpers, PacketBounds, PacketMut};
 use crate::load::image::program_type::ADJUST_METADATA;
-use crate::model::{EntryKind, Error, Trap};
+use crate::model::{EntryKind, Error, Trap, linux_helper};
 
 /// What should happen to a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,14 +57,17 @@ impl fmt::Display for Verdict {
 }
 
 pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(44, adjust_head::<C>)?;
+    helpers.add_direct(linux_helper!(xdp_adjust_head), adjust_head::<C>)?;
     helpers.add_direct(ADJUST_METADATA, adjust_meta::<C>)?;
-    helpers.add_direct(65, adjust_tail::<C>)?;
-    helpers.add_direct(188, |_: &mut DirectCall<C>, xdp: ContextRef| {
-        require_xdp(xdp).map(|()| xdp.packet().len())
-    })?;
-    helpers.add_direct(189, load_bytes::<C>)?;
-    helpers.add_direct(190, store_bytes::<C>)
+    helpers.add_direct(linux_helper!(xdp_adjust_tail), adjust_tail::<C>)?;
+    helpers.add_direct(linux_helper!(xdp_get_buff_len), xdp_get_buff_len::<C>)?;
+    helpers.add_direct(linux_helper!(xdp_load_bytes), load_bytes::<C>)?;
+    helpers.add_direct(linux_helper!(xdp_store_bytes), store_bytes::<C>)
+}
+
+#[inline]
+fn xdp_get_buff_len<C>(_: &mut DirectCall<C>, xdp: ContextRef) -> Result<usize, Trap> {
+    require_xdp(xdp).map(|()| xdp.packet().len())
 }
 
 #[inline]

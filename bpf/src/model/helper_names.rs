@@ -45,3 +45,47 @@ const LINUX_HELPERS: &str = "\
 pub(crate) fn linux_helper_name(number: u32) -> Option<&'static str> {
     LINUX_HELPERS.split(' ').nth((number as usize).checked_sub(1)?)
 }
+
+/// The number of Linux's helper `bpf_NAME`. An unknown name does not compile.
+#[cfg(feature = "linux")]
+macro_rules! linux_helper {
+    ($name:ident) => {{
+        const NUMBER: u32 = $crate::model::linux_helper_number(stringify!($name));
+        NUMBER
+    }};
+}
+#[cfg(feature = "linux")]
+pub(crate) use linux_helper;
+
+#[cfg(feature = "linux")]
+pub(crate) const fn linux_helper_number(name: &str) -> u32 {
+    let (mut rest, mut number) = (LINUX_HELPERS.as_bytes(), 1);
+    while !starts_with_word(rest, name.as_bytes()) {
+        loop {
+            let [byte, after @ ..] = rest else { panic!("Linux has no helper of this name") };
+            rest = after;
+            if *byte == b' ' {
+                break;
+            }
+        }
+        number += 1;
+    }
+    number
+}
+
+#[cfg(feature = "linux")]
+const fn starts_with_word(mut text: &[u8], mut word: &[u8]) -> bool {
+    while let ([given, after @ ..], [wanted, rest @ ..]) = (text, word)
+        && *given == *wanted
+    {
+        (text, word) = (after, rest);
+    }
+    word.is_empty() && matches!(text, [] | [b' ', ..])
+}
+
+#[cfg(all(test, feature = "linux"))]
+#[test]
+fn each_name_leads_back_to_its_number() {
+    let names = (1..).map_while(linux_helper_name);
+    assert!(names.map(linux_helper_number).eq(1..=211));
+}

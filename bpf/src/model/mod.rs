@@ -27,7 +27,7 @@ pub use context::*;
 pub use error::*;
 pub use fault::*;
 #[cfg(feature = "linux")]
-pub(crate) use helper_names::linux_helper_name;
+pub(crate) use helper_names::{linux_helper, linux_helper_name, linux_helper_number};
 pub use inst::*;
 pub use map::*;
 #[cfg(feature = "linux")]

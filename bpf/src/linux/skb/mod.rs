@@ -16,30 +16,36 @@ pub use self::resize::MAX_SKB_BYTES;
 use super::errno::{Errno, Outcome};
 use super::fields::cleared_on_error;
 use crate::host::{Bytes, BytesMut, ContextRef, DirectCall, Helpers};
-use crate::model::{Error, Trap};
+use crate::model::{Error, Trap, linux_helper};
 
 const RECOMPUTE_CHECKSUM: u64 = 1;
 const INVALIDATE_HASH: u64 = 2;
 
 pub(super) fn add<'a, C: 'a>(helpers: &mut Helpers<'a, C>) -> Result<(), Error> {
-    helpers.add_direct(9, store_bytes::<C>)?;
-    helpers.add_direct(18, vlan::push::<C>)?;
-    helpers.add_direct(19, vlan::pop::<C>)?;
-    helpers.add_direct(26, load_bytes::<C>)?;
-    helpers.add_direct(31, resize::change_protocol::<C>)?;
-    helpers.add_direct(32, change_type::<C>)?;
-    helpers.add_direct(34, |_: &mut DirectCall<C>, skb: ContextRef| {
-        Skb::of_tc(skb).map(hash::recalculate)
-    })?;
-    helpers.add_direct(38, resize::change_tail::<C>)?;
-    helpers.add_direct(39, pull_data::<C>)?;
-    helpers.add_direct(41, |_: &mut DirectCall<C>, skb: ContextRef| {
-        Skb::of_tc(skb).map(Skb::forget_hash)
-    })?;
-    helpers.add_direct(43, resize::change_head::<C>)?;
-    helpers.add_direct(48, set_hash::<C>)?;
-    helpers.add_direct(50, resize::adjust_room::<C>)?;
-    helpers.add_direct(68, load_relative::<C>)
+    helpers.add_direct(linux_helper!(skb_store_bytes), store_bytes::<C>)?;
+    helpers.add_direct(linux_helper!(skb_vlan_push), vlan::push::<C>)?;
+    helpers.add_direct(linux_helper!(skb_vlan_pop), vlan::pop::<C>)?;
+    helpers.add_direct(linux_helper!(skb_load_bytes), load_bytes::<C>)?;
+    helpers.add_direct(linux_helper!(skb_change_proto), resize::change_protocol::<C>)?;
+    helpers.add_direct(linux_helper!(skb_change_type), change_type::<C>)?;
+    helpers.add_direct(linux_helper!(get_hash_recalc), get_hash_recalc::<C>)?;
+    helpers.add_direct(linux_helper!(skb_change_tail), resize::change_tail::<C>)?;
+    helpers.add_direct(linux_helper!(skb_pull_data), pull_data::<C>)?;
+    helpers.add_direct(linux_helper!(set_hash_invalid), set_hash_invalid::<C>)?;
+    helpers.add_direct(linux_helper!(skb_change_head), resize::change_head::<C>)?;
+    helpers.add_direct(linux_helper!(set_hash), set_hash::<C>)?;
+    helpers.add_direct(linux_helper!(skb_adjust_room), resize::adjust_room::<C>)?;
+    helpers.add_direct(linux_helper!(skb_load_bytes_relative), load_relative::<C>)
+}
+
+#[inline]
+fn get_hash_recalc<C>(_: &mut DirectCall<C>, skb: ContextRef) -> Result<u32, Trap> {
+    Skb::of_tc(skb).map(hash::recalculate)
+}
+
+#[inline]
+fn set_hash_invalid<C>(_: &mut DirectCall<C>, skb: ContextRef) -> Result<(), Trap> {
+    Skb::of_tc(skb).map(Skb::forget_hash)
 }
 
 #[inline]
