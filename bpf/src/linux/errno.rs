@@ -1,41 +1,9 @@
 //! How one of Linux's helpers fails.
 
-use core::fmt;
-
 use crate::host::{BridgedReturn, DirectReturn, Scope};
 use crate::maps::MapError;
+pub use crate::model::Errno;
 use crate::model::{FaultKind, Returns, Trap, Value};
-
-/// One of Linux's error numbers. A program gets it negated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct Errno(pub u16);
-
-macro_rules! numbers {
-    ($($name:ident = $number:literal: $meaning:literal,)*) => {
-        impl Errno {
-            $(#[doc = $meaning] pub const $name: Errno = Errno($number);)*
-        }
-    };
-}
-
-numbers! {
-    ENOENT = 2: "No such entry.",
-    E2BIG = 7: "Too large.",
-    EAGAIN = 11: "Try again.",
-    ENOMEM = 12: "No memory.",
-    EACCES = 13: "Not allowed.",
-    EFAULT = 14: "A bad address or offset.",
-    ENODEV = 19: "No such device.",
-    EINVAL = 22: "An invalid argument.",
-    ENOSPC = 28: "No room.",
-    ERANGE = 34: "Out of range.",
-    EPROTO = 71: "The wrong protocol.",
-    EOPNOTSUPP = 95: "Not supported here.",
-    EAFNOSUPPORT = 97: "An unknown family of addresses.",
-    EALREADY = 114: "Done already.",
-    ENOTSUPP = 524: "Not supported, by the number that is meant only for the inside of Linux.",
-}
 
 impl Errno {
     /// This error, unless the condition `holds`.
@@ -48,14 +16,6 @@ impl Errno {
         u64::from(self.0).wrapping_neg()
     }
 }
-
-impl fmt::Display for Errno {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "error {}", self.0)
-    }
-}
-
-impl core::error::Error for Errno {}
 
 /// The program hears of an error number and goes on. A trap stops it.
 pub enum Failure {
@@ -81,7 +41,7 @@ impl From<Errno> for Failure {
 
 impl From<MapError> for Failure {
     fn from(error: MapError) -> Failure {
-        Errno(error.errno() as u16).into()
+        error.as_errno().into()
     }
 }
 

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use stillpoint_mem::OutOfMemory;
 
-use crate::model::MapDefinition;
+use crate::model::{Errno, MapDefinition};
 
 /// Why a map was not changed. A program gets Linux's error number, negated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,15 +58,19 @@ impl MapError {
 
     /// Linux's number for it.
     pub fn errno(self) -> i64 {
+        self.as_errno().0.into()
+    }
+
+    pub(crate) fn as_errno(self) -> Errno {
         match self {
-            MapError::ReadOnly => 1,
-            MapError::NotFound => 2,
-            MapError::Full => 7,
-            MapError::OutOfMemory => 12,
-            MapError::Busy => 16,
-            MapError::Exists => 17,
-            MapError::Invalid | MapError::KeySize(_) | MapError::ValueSize(_) => 22,
-            MapError::NoSpace => 28,
+            MapError::ReadOnly => Errno::EPERM,
+            MapError::NotFound => Errno::ENOENT,
+            MapError::Full => Errno::E2BIG,
+            MapError::OutOfMemory => Errno::ENOMEM,
+            MapError::Busy => Errno::EBUSY,
+            MapError::Exists => Errno::EEXIST,
+            MapError::Invalid | MapError::KeySize(_) | MapError::ValueSize(_) => Errno::EINVAL,
+            MapError::NoSpace => Errno::ENOSPC,
         }
     }
 }

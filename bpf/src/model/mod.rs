@@ -5,6 +5,7 @@ mod cancel;
 mod code;
 mod contents;
 mod context;
+mod errno;
 mod error;
 mod fault;
 mod helper_names;
@@ -24,6 +25,7 @@ pub(crate) use cancel::*;
 pub use code::*;
 pub use contents::*;
 pub use context::*;
+pub use errno::Errno;
 pub use error::*;
 pub use fault::*;
 #[cfg(feature = "linux")]
