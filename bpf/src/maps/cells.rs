@@ -49,14 +49,14 @@ impl<'a> ValueCells<'a> {
 
     /// A cell that nobody else has, with the update's value.
     pub fn filled(&self, update: &Update) -> Result<u32, MapError> {
-        let newest = || self.exchange(self.cursor.add(-1).wrapping_sub(1), 0);
+        let newest = || self.exchange(self.cursor.fetch_add(-1).wrapping_sub(1), 0);
         let cell = self.pool.take().or_else(|refusal| newest().ok_or(refusal))?;
         let (values, index) = self.values(cell);
         values.initialise(index, update).map(|()| cell).inspect_err(|_| self.pool.give_back(cell))
     }
 
     pub fn retire(&self, cell: u32) {
-        if let Some(oldest) = self.exchange(self.cursor.add(1), u64::from(cell) + 1) {
+        if let Some(oldest) = self.exchange(self.cursor.fetch_add(1), u64::from(cell) + 1) {
             self.pool.give_back(oldest);
         }
     }

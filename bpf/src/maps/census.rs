@@ -70,14 +70,14 @@ impl<'a> Census<'a> {
     /// The index of a record that nobody else has, unless there are more writers than the host has allowed for.
     fn take_record(&self) -> Option<u32> {
         let mut indices = 0..(self.records.len() / RECORD_WORDS) as u32;
-        indices.find(|&it| self.record(it)[PLACE].replace(0, TAKEN))
+        indices.find(|&it| self.record(it)[PLACE].compare_and_swap(0, TAKEN))
     }
 
     /// A state that is a count. It finishes any change that is in the way.
     #[inline]
     fn settle(&self, roots: &[Word]) -> Tagged {
         loop {
-            let state = Tagged(self.state.get_for_retry());
+            let state = Tagged(self.state.load_for_retry());
             if state.payload() & ANNOUNCED == 0 {
                 return state;
             }
@@ -88,18 +88,18 @@ impl<'a> Census<'a> {
     #[cold]
     fn help(&self, roots: &[Word], state: Tagged) {
         let record = self.record(state.payload() >> 1);
-        let (place, new) = (record[PLACE].get(), Tagged(record[ROOT].get()));
+        let (place, new) = (record[PLACE].load(), Tagged(record[ROOT].load()));
         // The record is reused once its change is settled.
-        if self.state.get() != state.0 {
+        if self.state.load() != state.0 {
             return;
         }
         let root = &roots[place as u32 as usize];
-        let old = Tagged(root.get());
+        let old = Tagged(root.load());
         // The tags tell whether the root has yet to take this step.
-        if old.then(new.payload()) == new.0 {
-            root.replace(old.0, new.0);
+        if old.next(new.payload()) == new.0 {
+            root.compare_and_swap(old.0, new.0);
         }
-        self.state.advance(state, (((place & !TAKEN) >> 32) as u32) << 1);
+        self.state.compare_and_swap_tagged(state, (((place & !TAKEN) >> 32) as u32) << 1);
     }
 
     pub fn len(&self, roots: &[Word]) -> u32 {
@@ -115,32 +115,33 @@ impl<'a> Census<'a> {
     pub fn commit(&self, roots: &[Word], change: Change) -> bool {
         let Some(id) = self.take_record() else { return false };
         let record = self.record(id);
-        record[ROOT].set(change.seen.then(change.payload));
+        record[ROOT].store(change.seen.next(change.payload));
         let mut tries = 0..TRIES;
         let is_made = loop {
             let state = self.settle(roots);
             let len = (count_of(state) + change.step) as u32;
-            if roots[change.index].get() != change.seen.0
+            if roots[change.index].load() != change.seen.0
                 || len > self.max_entries
                 || tries.next().is_none()
             {
                 break false;
             }
-            record[PLACE].set(TAKEN | u64::from(len) << 32 | change.index as u64);
-            if self.state.advance(state, id << 1 | ANNOUNCED) {
+            record[PLACE].store(TAKEN | u64::from(len) << 32 | change.index as u64);
+            if self.state.compare_and_swap_tagged(state, id << 1 | ANNOUNCED) {
                 // Each of these fails only if another has done it already.
-                roots[change.index].advance(change.seen, change.payload);
-                self.state.advance(Tagged(state.then(id << 1 | ANNOUNCED)), len << 1);
+                roots[change.index].compare_and_swap_tagged(change.seen, change.payload);
+                self.state
+                    .compare_and_swap_tagged(Tagged(state.next(id << 1 | ANNOUNCED)), len << 1);
                 break true;
             }
         };
-        record[PLACE].set(0);
+        record[PLACE].store(0);
         is_made
     }
 
     /// Counts a change that has been made, and says whether there are now too many entries. This is for a table
     /// that never uses [`commit`](Self::commit) meanwhile: one that has a single writer, or that is never full.
     pub fn note(&self, step: i32) -> bool {
-        count_of(Tagged(self.state.add((2 * step).into()))) + step > self.max_entries as i32
+        count_of(Tagged(self.state.fetch_add((2 * step).into()))) + step > self.max_entries as i32
     }
 }

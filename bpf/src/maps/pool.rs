@@ -115,7 +115,7 @@ impl<'a> Pool<'a> {
 
     /// All ids that may be in use are below this.
     pub fn issued(&self) -> u32 {
-        self.issued.get() as u32
+        self.issued.load() as u32
     }
 
     /// Allocates the slabs that the first `count` ids lack.
@@ -155,10 +155,10 @@ impl<'a> Pool<'a> {
     /// A record that nobody else has. It holds whatever it did before.
     pub fn take(&self) -> Fallible<u32> {
         loop {
-            let top = Tagged(self.free.get());
+            let top = Tagged(self.free.load());
             if let Some(id) = top.payload().checked_sub(1) {
                 // If the record is no longer on top this link is stale, but so is the tag.
-                if self.free.advance(top, self.owned(id)[0].get() as u32) {
+                if self.free.compare_and_swap_tagged(top, self.owned(id)[0].load() as u32) {
                     return Ok(id);
                 }
                 continue;
@@ -170,7 +170,7 @@ impl<'a> Pool<'a> {
             if self.place(id).is_none() {
                 self.reserve(id + 1)?;
             }
-            if self.issued.replace(id.into(), u64::from(id) + 1) {
+            if self.issued.compare_and_swap(id.into(), u64::from(id) + 1) {
                 return Ok(id);
             }
         }
@@ -178,9 +178,9 @@ impl<'a> Pool<'a> {
 
     pub fn give_back(&self, id: u32) {
         loop {
-            let top = Tagged(self.free.get());
-            self.owned(id)[0].set(top.payload().into());
-            if self.free.advance(top, id + 1) {
+            let top = Tagged(self.free.load());
+            self.owned(id)[0].store(top.payload().into());
+            if self.free.compare_and_swap_tagged(top, id + 1) {
                 return;
             }
         }

@@ -33,7 +33,7 @@ const LOCK_TRIES: u32 = 1 << 18;
 
 /// An update looks for a cancel each time that it has written this much. So one of a value that Linux
 /// allows in a hash table is never stopped halfway.
-const STEP: usize = 4 << 20;
+const BYTES_PER_POLL: usize = 4 << 20;
 
 /// How the values of one map are laid out: all of one CPU's, and then all of the next one's.
 #[derive(Clone, Copy)]
@@ -275,7 +275,7 @@ impl<'a> Values<'a> {
         assert_eq!(update.value.0.len(), self.layout.size);
         let (from, size) = (update.value.0.as_ptr().cast::<u8>(), self.layout.size);
         let cpu = if self.layout.copies == 1 { Some(0) } else { update.cpu };
-        let Some(cpu) = cpu.filter(|_| size <= STEP && !self.has_lock()) else {
+        let Some(cpu) = cpu.filter(|_| size <= BYTES_PER_POLL && !self.has_lock()) else {
             return self.write_in_steps(index, update);
         };
         // SAFETY: Block and Value.
@@ -292,7 +292,7 @@ impl<'a> Values<'a> {
         for to in self.layout.written_by(update).map(|cpu| self.start_of(index, cpu)) {
             for bytes in [0..lock.start, lock.end..size] {
                 // SAFETY: Block and Value, and the lock is inside the value.
-                pacer.in_steps(bytes, STEP, &|at, len| unsafe {
+                pacer.in_steps(bytes, BYTES_PER_POLL, &|at, len| unsafe {
                     copy(from.add(at), to.add(at), len)
                 })?;
             }
@@ -344,7 +344,7 @@ impl Pacer<'_> {
         write: &dyn Fn(usize, usize),
     ) -> Result<(), MapError> {
         while let len @ 1.. = bytes.len().min(most) {
-            if self.written >= STEP {
+            if self.written >= BYTES_PER_POLL {
                 self.written = (self.spend)(0).map(|()| 0)?;
             }
             write(bytes.start, len);

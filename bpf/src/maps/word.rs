@@ -27,7 +27,7 @@ impl Tagged {
     }
 
     /// What follows it, if the payload becomes `payload`.
-    pub fn then(self, payload: u32) -> u64 {
+    pub fn next(self, payload: u32) -> u64 {
         (self.0 | u64::from(u32::MAX)).wrapping_add(1) | u64::from(payload)
     }
 }
@@ -43,21 +43,21 @@ impl Word {
     }
 
     #[inline(always)]
-    pub fn get(&self) -> u64 {
+    pub fn load(&self) -> u64 {
         self.0.load(Acquire)
     }
 
-    /// Like [`get`](Self::get), where an old value only costs another try. Loom is spared those tries, which multiply.
+    /// Like [`load`](Self::load), where an old value only costs another try. Loom is spared those tries, which multiply.
     #[inline(always)]
-    pub fn get_for_retry(&self) -> u64 {
+    pub fn load_for_retry(&self) -> u64 {
         match cfg!(test) {
             true => self.0.compare_exchange(!0, !0, Acquire, Acquire).unwrap_or_else(|it| it),
-            false => self.get(),
+            false => self.load(),
         }
     }
 
     #[inline(always)]
-    pub fn set(&self, value: u64) {
+    pub fn store(&self, value: u64) {
         self.0.store(value, Release);
     }
 
@@ -65,18 +65,17 @@ impl Word {
         self.0.swap(value, AcqRel)
     }
 
-    /// Gives the value before.
-    pub fn add(&self, step: i64) -> u64 {
+    pub fn fetch_add(&self, step: i64) -> u64 {
         self.0.fetch_add(step as u64, AcqRel)
     }
 
     /// Stores `new` if it holds `old`, and says whether it did.
-    pub fn replace(&self, old: u64, new: u64) -> bool {
+    pub fn compare_and_swap(&self, old: u64, new: u64) -> bool {
         self.0.compare_exchange(old, new, AcqRel, Acquire).is_ok()
     }
 
     /// Changes the payload if the word is still as it was `seen`, and says whether it was.
-    pub fn advance(&self, seen: Tagged, payload: u32) -> bool {
-        self.replace(seen.0, seen.then(payload))
+    pub fn compare_and_swap_tagged(&self, seen: Tagged, payload: u32) -> bool {
+        self.compare_and_swap(seen.0, seen.next(payload))
     }
 }

@@ -128,8 +128,8 @@ impl<'k> KeyWords<'k> {
         let Some((others, [last, ..])) = words.split_at_checked(self.others.len()) else {
             return false;
         };
-        others.iter().zip(self.others).all(|(word, &own)| word.get() == u64::from_le_bytes(own))
-            && last.get() == self.last
+        others.iter().zip(self.others).all(|(word, &own)| word.load() == u64::from_le_bytes(own))
+            && last.load() == self.last
     }
 }
 

@@ -150,7 +150,7 @@ impl<'a> Hash<'a> {
 
     /// A program's lookup.
     pub fn lookup(&self, key: &[u8], cpu: u32, is_shared: bool) -> Option<ValueRef<'_>> {
-        if self.is_used.get() == 0 {
+        if self.is_used.load() == 0 {
             return None;
         }
         let found = self.search(key).1.found?;
@@ -166,7 +166,7 @@ impl<'a> Hash<'a> {
         cpu: u32,
         is_shared: impl FnOnce() -> bool,
     ) -> Option<Option<ValueRef<'_>>> {
-        if self.is_used.get() == 0 {
+        if self.is_used.load() == 0 {
             return Some(None);
         }
         let Some(found) = self.trie.quick_search(&Key::new(key, &self.secret))?.found else {
@@ -198,7 +198,7 @@ impl<'a> Hash<'a> {
             values.read(index, cpu, to, is_locked)?;
             // The copy's loads are relaxed, and must come before this one.
             core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
-            if found.words[VALUE].get() == found.value.0 {
+            if found.words[VALUE].load() == found.value.0 {
                 return Ok(());
             }
         }
@@ -223,7 +223,7 @@ impl<'a> Hash<'a> {
     /// The key that is in a place, if one is. A key stays in its place until it is removed.
     pub fn key_at(&self, place: u32) -> Option<KeyBuffer> {
         let words = self.trie.entries.get(place)?[KEY..].iter();
-        let bytes = words.flat_map(|word| word.get().to_le_bytes());
+        let bytes = words.flat_map(|word| word.load().to_le_bytes());
         let key: KeyBuffer = bytes.take(self.definition.key_size as usize).collect();
         self.search(&key).1.found.is_some_and(|found| found.id == place).then_some(key)
     }
@@ -257,7 +257,7 @@ impl<'a> Hash<'a> {
             values.write(index, update)?;
         } else {
             let cell = self.cells.filled(update)?;
-            if !found.words[VALUE].advance(found.value, cell) {
+            if !found.words[VALUE].compare_and_swap_tagged(found.value, cell) {
                 self.cells.pool.give_back(cell);
                 return Ok(false);
             }
@@ -295,8 +295,8 @@ impl<'a> Hash<'a> {
 
     fn add_entry(&self, edit: &Edit, update: &Update) -> Result<Option<u32>, MapError> {
         let (Trie { nodes, entries, .. }, cells) = (&self.trie, &self.cells);
-        if self.is_used.get() == 0 {
-            self.is_used.set(1);
+        if self.is_used.load() == 0 {
+            self.is_used.store(1);
         }
         let entry = entries.take()?;
         let cell = nodes
@@ -305,12 +305,14 @@ impl<'a> Hash<'a> {
             .and_then(|()| self.cells.filled(update));
         let is_in = cell.and_then(|cell| {
             let value = &entries.owned(entry)[VALUE];
-            value.set(Tagged(value.get()).then(cell));
+            value.store(Tagged(value.load()).next(cell));
             self.trie.set_key(entry, edit.key);
             Ok(self.trie.insert(edit, entry)?)
         });
         if is_in != Ok(true) {
-            cell.into_iter().for_each(|cell| cells.pool.give_back(cell));
+            if let Ok(cell) = cell {
+                cells.pool.give_back(cell);
+            }
             entries.give_back(entry);
         }
         is_in.map(|is_in| is_in.then_some(entry))
@@ -342,8 +344,8 @@ impl<'a> Hash<'a> {
         }
         // An update that found the entry before it left may still give it a value. A new tag stops that.
         let cell = loop {
-            let value = Tagged(words[VALUE].get());
-            if words[VALUE].advance(value, value.payload()) {
+            let value = Tagged(words[VALUE].load());
+            if words[VALUE].compare_and_swap_tagged(value, value.payload()) {
                 break value.payload();
             }
         };

@@ -26,15 +26,15 @@ fn word_of<'p>(entries: &'p Pool, entry: u32) -> &'p Word {
 /// The entries before and after one.
 #[inline(always)]
 fn neighbours(entries: &Pool, entry: u32) -> (u32, u32) {
-    let word = word_of(entries, entry).get();
+    let word = word_of(entries, entry).load();
     ((word >> 32) as u32, word as u32)
 }
 
 #[inline(always)]
 fn link(entries: &Pool, earlier: u32, later: u32) {
     let (before, after) = (word_of(entries, earlier), word_of(entries, later));
-    before.set(before.get() >> 32 << 32 | u64::from(later));
-    after.set(u64::from(earlier) << 32 | u64::from(after.get() as u32));
+    before.store(before.load() >> 32 << 32 | u64::from(later));
+    after.store(u64::from(earlier) << 32 | u64::from(after.load() as u32));
 }
 
 impl Recency {
@@ -43,20 +43,20 @@ impl Recency {
     }
 
     fn oldest(&self) -> Option<u32> {
-        (self.oldest.get() as u32).checked_sub(1)
+        (self.oldest.load() as u32).checked_sub(1)
     }
 
     pub fn add(&self, entries: &Pool, entry: u32, is_shared: bool) {
         match self.oldest() {
             // A new entry takes the place that the hand has just left, and so has a whole round to be used.
-            _ if is_shared => word_of(entries, entry).set(0),
+            _ if is_shared => word_of(entries, entry).store(0),
             Some(oldest) => {
                 link(entries, neighbours(entries, oldest).0, entry);
                 link(entries, entry, oldest);
             }
             None => {
                 link(entries, entry, entry);
-                self.oldest.set(u64::from(entry) + 1);
+                self.oldest.store(u64::from(entry) + 1);
             }
         }
     }
@@ -66,7 +66,7 @@ impl Recency {
             let (before, after) = neighbours(entries, entry);
             link(entries, before, after);
             if self.oldest() == Some(entry) {
-                self.oldest.set(if after == entry { 0 } else { u64::from(after) + 1 });
+                self.oldest.store(if after == entry { 0 } else { u64::from(after) + 1 });
             }
         }
     }
@@ -75,10 +75,10 @@ impl Recency {
     #[inline(always)]
     pub fn touch(&self, entries: &Pool, entry: u32, word: &Word, is_shared: bool) {
         if is_shared {
-            if word.get() == 0 {
-                word.set(1);
+            if word.load() == 0 {
+                word.store(1);
             }
-        } else if Some(word.get() as u32) != self.oldest() {
+        } else if Some(word.load() as u32) != self.oldest() {
             // Packets come in trains, so it is often the newest already.
             self.make_newest(entries, entry);
         }
@@ -112,7 +112,7 @@ impl Recency {
         }
         let (count, mut chances) = (entries.issued(), 0..SECOND_CHANCES);
         (0..LONGEST_SWEEP.min(2 * count)).any(|_| {
-            let entry = (self.hand.add(1) % u64::from(count)) as u32;
+            let entry = (self.hand.fetch_add(1) % u64::from(count)) as u32;
             let was_used = word_of(entries, entry).swap(0) != 0;
             !(was_used && chances.next().is_some()) && evict(entry)
         })

@@ -105,7 +105,7 @@ impl Search<'_> {
     /// Whether the bucket is still as it was.
     #[inline(always)]
     pub fn is_current(&self) -> bool {
-        self.bucket.get() == self.seen.0
+        self.bucket.load() == self.seen.0
     }
 }
 
@@ -134,7 +134,7 @@ impl Trie<'_> {
     #[inline(always)]
     fn node(&self, node: u32) -> Option<[u64; NODE_WORDS]> {
         let words = self.nodes.get(node)?.first_chunk::<NODE_WORDS>()?;
-        Some([words[POSITION].get(), words[CHILDREN].get()])
+        Some([words[POSITION].load(), words[CHILDREN].load()])
     }
 
     fn fork(&self, node: u32, key: &Key) -> Option<Fork> {
@@ -144,8 +144,12 @@ impl Trie<'_> {
     fn set_fork(&self, node: u32, key: &Key, Fork { position, onward, other }: Fork) {
         let (words, children) =
             (self.nodes.owned(node), u64::from(other.0) << 32 | u64::from(onward.0));
-        words[POSITION].set(position);
-        words[CHILDREN].set(if key.digit(position) { children.rotate_left(32) } else { children });
+        words[POSITION].store(position);
+        words[CHILDREN].store(if key.digit(position) {
+            children.rotate_left(32)
+        } else {
+            children
+        });
     }
 
     /// Follows `key` through the nodes whose position is below `limit`. Gives where that ends, how many
@@ -169,7 +173,7 @@ impl Trie<'_> {
     #[inline(always)]
     fn try_search(&self, key: &Key, limit: u64) -> Option<Search<'_>> {
         let bucket = self.buckets.get(self.bucket_of(key))?;
-        let seen = Tagged(bucket.get());
+        let seen = Tagged(bucket.load());
         let (leaf, ..) = self.descend(Link(seen.payload()), key, limit)?;
         if leaf.node().is_some() {
             return None;
@@ -180,7 +184,7 @@ impl Trie<'_> {
                 self.entries.get(id).filter(|words| words.len() >= KEY + key.words.len())?;
             let is_it = key.words.are_in(&words[KEY..]);
             search.nearest = Some(words);
-            search.found = is_it.then(|| Found { id, words, value: Tagged(words[VALUE].get()) });
+            search.found = is_it.then(|| Found { id, words, value: Tagged(words[VALUE].load()) });
         }
         search.is_current().then_some(search)
     }
@@ -203,8 +207,8 @@ impl Trie<'_> {
     /// Gives an entry that is in no tree its key.
     pub fn set_key(&self, entry: u32, key: &Key) {
         let words = self.entries.owned(entry);
-        words[HASH].set(key.quick);
-        (0..key.words.len()).for_each(|index| words[KEY + index].set(key.words.get(index)));
+        words[HASH].store(key.quick);
+        (0..key.words.len()).for_each(|index| words[KEY + index].store(key.words.get(index)));
     }
 
     /// Adds the entry of a key that the search did not find. Says whether the bucket was still the same, and
@@ -213,7 +217,7 @@ impl Trie<'_> {
         let &Edit { search, key, .. } = edit;
         let (root, leaf) = (Link(search.seen.payload()), Link::to_entry(entry));
         let Some(nearest) = search.nearest else { return self.copy_path(edit, 0, leaf, 1) };
-        let position = key.first_difference(nearest[HASH].get(), &|at| nearest[KEY + at].get());
+        let position = key.first_difference(nearest[HASH].load(), &|at| nearest[KEY + at].load());
         let Some((position, (other, depth, _))) =
             position.and_then(|it| Some((it, self.descend(root, key, it)?)))
         else {
@@ -263,7 +267,7 @@ impl Trie<'_> {
             let (index, seen, payload) = (self.bucket_of(key), search.seen, root.0);
             outcome = Ok(match census {
                 Some(census) => census.commit(&self.buckets, Change { index, seen, payload, step }),
-                None => search.bucket.advance(seen, payload),
+                None => search.bucket.compare_and_swap_tagged(seen, payload),
             });
         }
         if outcome != Ok(true) {

@@ -1,7 +1,7 @@
 //! Linux's maps beyond arrays and hash tables.
 
 mod ids;
-mod prefixes;
+mod lpm_trie;
 mod queue;
 mod retired;
 mod ring;
@@ -12,7 +12,7 @@ mod tests;
 use stillpoint_mem::Fallible;
 
 pub use self::ids::IdArray;
-use self::prefixes::{PrefixShape, Prefixes};
+use self::lpm_trie::{LpmTrie, PrefixShape};
 pub use self::queue::Queue;
 use self::queue::QueueShape;
 pub(super) use self::ring::Record;
@@ -25,7 +25,7 @@ use crate::model::{Limits, MapDefinition, Storage};
 #[repr(u8)]
 pub enum LinuxTable<'a> {
     Ids(IdArray<'a>),
-    Prefixes(Prefixes<'a>),
+    LpmTrie(LpmTrie<'a>),
     Queue(Queue<'a>),
     Ring(Ring<'a>),
 }
@@ -39,7 +39,8 @@ impl<'a> LinuxTable<'a> {
             }
             Some(Storage::Queue) => QueueShape::of(map, limits.cpus).bytes(),
             Some(Storage::Ids) => IdArray::bytes(map),
-            _ => Ring::bytes(map, limits),
+            Some(Storage::Ring) => Ring::bytes(map, limits),
+            None | Some(Storage::Array | Storage::Hash | Storage::Targets) => unreachable!(),
         }
     }
 
@@ -48,13 +49,14 @@ impl<'a> LinuxTable<'a> {
         match map.kind.storage() {
             Some(Storage::Prefixes) => {
                 let shape = PrefixShape::of(map, limits.cpus);
-                Prefixes::new(shape, limits.is_reserved, quota).map(Self::Prefixes)
+                LpmTrie::new(shape, limits.is_reserved, quota).map(Self::LpmTrie)
             }
             Some(Storage::Queue) => {
                 Queue::new(QueueShape::of(map, limits.cpus), quota).map(Self::Queue)
             }
             Some(Storage::Ids) => IdArray::new(map, quota).map(Self::Ids),
-            _ => Ring::new(map, limits, quota).map(Self::Ring),
+            Some(Storage::Ring) => Ring::new(map, limits, quota).map(Self::Ring),
+            None | Some(Storage::Array | Storage::Hash | Storage::Targets) => unreachable!(),
         }
     }
 
@@ -63,7 +65,7 @@ impl<'a> LinuxTable<'a> {
     pub(super) fn peek(&self, key: &[u8]) -> Option<ValueRef<'_>> {
         match self {
             Self::Ids(ids) => ids.peek(key),
-            Self::Prefixes(prefixes) => prefixes.lookup(key),
+            Self::LpmTrie(trie) => trie.lookup(key),
             Self::Queue(queue) => queue.next_value(),
             Self::Ring(_) => None,
         }
@@ -72,7 +74,7 @@ impl<'a> LinuxTable<'a> {
     pub(super) fn read(&self, key: &[u8], to: &mut [u8]) -> Result<(), MapError> {
         match self {
             Self::Ids(ids) => ids.peek(key).map(|id| id.copy_to(to)).ok_or(MapError::NotFound),
-            Self::Prefixes(prefixes) => prefixes.read(key, to),
+            Self::LpmTrie(trie) => trie.read(key, to),
             Self::Queue(queue) => queue.peek(&mut |value| value.copy_to(to)),
             Self::Ring(_) => Err(MapError::Invalid),
         }
@@ -82,7 +84,7 @@ impl<'a> LinuxTable<'a> {
         update.check_lock(false)?;
         match self {
             Self::Ids(ids) => ids.update(key, update),
-            Self::Prefixes(prefixes) => prefixes.update(key, update),
+            Self::LpmTrie(trie) => trie.update(key, update),
             Self::Queue(queue) => queue.push(update),
             Self::Ring(_) => Err(MapError::Invalid),
         }
@@ -91,7 +93,7 @@ impl<'a> LinuxTable<'a> {
     pub(super) fn delete(&self, key: &[u8], spend: Spend) -> Result<(), MapError> {
         match self {
             Self::Ids(ids) => ids.delete(key),
-            Self::Prefixes(prefixes) => prefixes.delete(key, spend),
+            Self::LpmTrie(trie) => trie.delete(key, spend),
             Self::Queue(queue) => queue.pop(&mut |_| {}),
             Self::Ring(_) => Err(MapError::Invalid),
         }
@@ -100,7 +102,7 @@ impl<'a> LinuxTable<'a> {
     pub(super) fn for_each_key(&self, visit: &mut dyn FnMut(&[u8])) {
         match self {
             Self::Ids(ids) => ids.keys().for_each(|key| visit(&key)),
-            Self::Prefixes(prefixes) => prefixes.keys().for_each(|key| visit(&key)),
+            Self::LpmTrie(trie) => trie.keys().for_each(|key| visit(&key)),
             Self::Queue(_) | Self::Ring(_) => {}
         }
     }

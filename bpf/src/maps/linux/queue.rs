@@ -84,14 +84,14 @@ impl<'a> Queue<'a> {
     /// The current state, whose write has been done.
     fn state(&self) -> (Tagged, State) {
         loop {
-            let seen = Tagged(self.current.get());
+            let seen = Tagged(self.current.load());
             let words = self.states.owned(seen.payload());
-            let [span, write, before] = [0, 1, 2].map(|index| words[index].get());
-            if self.current.get() == seen.0 {
+            let [span, write, before] = [0, 1, 2].map(|index| words[index].load());
+            if self.current.load() == seen.0 {
                 let [[first, len], [place, cell]] =
                     [span, write].map(|it| [it as u32, (it >> 32) as u32]);
-                if self.places[place as usize].get() == before {
-                    self.places[place as usize].advance(Tagged(before), cell);
+                if self.places[place as usize].load() == before {
+                    self.places[place as usize].compare_and_swap_tagged(Tagged(before), cell);
                 }
                 return (seen, State { first, len, place, cell, before: Tagged(before) });
             }
@@ -103,8 +103,8 @@ impl<'a> Queue<'a> {
         let (id, pair) =
             (self.states.take()?, |low: u32, high: u32| u64::from(high) << 32 | u64::from(low));
         let words = [pair(state.first, state.len), pair(state.place, state.cell), state.before.0];
-        self.states.owned(id).iter().zip(words).for_each(|(word, bits)| word.set(bits));
-        let is_done = self.current.advance(seen, id);
+        self.states.owned(id).iter().zip(words).for_each(|(word, bits)| word.store(bits));
+        let is_done = self.current.compare_and_swap_tagged(seen, id);
         self.states.give_back(if is_done { seen.payload() } else { id });
         Ok(is_done)
     }
@@ -116,7 +116,7 @@ impl<'a> Queue<'a> {
 
     /// The cell of the value that has so many `older` ones. It means something only if the state still holds.
     fn cell(&self, state: State, older: u32) -> u32 {
-        Tagged(self.places[self.place(state, older) as usize].get()).payload()
+        Tagged(self.places[self.place(state, older) as usize].load()).payload()
     }
 
     /// How many values are older than the one that comes out next.
@@ -150,7 +150,7 @@ impl<'a> Queue<'a> {
                 UpdateMode::Replace => (self.place(old, 1), old.len),
                 _ => return Err(MapError::Full),
             };
-            let before = Tagged(self.places[place as usize].get());
+            let before = Tagged(self.places[place as usize].load());
             if self.swap_in(seen, State { first, len, place, cell, before })? {
                 if is_full {
                     self.cells.give_back(before.payload());
@@ -196,7 +196,7 @@ impl<'a> Queue<'a> {
             copy(self.value(self.cell(state, which(state).ok_or(MapError::NotFound)?)));
             // The copy's loads are relaxed, and must come before this one.
             fence(Acquire);
-            if self.current.get() == seen.0 {
+            if self.current.load() == seen.0 {
                 return Ok(());
             }
         }

@@ -24,26 +24,26 @@ impl<'a> RetiredNodes<'a> {
     /// How many have ever been retired.
     #[inline]
     pub fn count(&self) -> u64 {
-        self.count.get_for_retry()
+        self.count.load_for_retry()
     }
 
     /// Whether all that were in the trie when the [`count`](Self::count) was `before` are still as they were.
     #[inline]
     pub fn are_intact(&self, before: u64) -> bool {
-        self.count.get() - before <= self.ring.len() as u64
+        self.count.load() - before <= self.ring.len() as u64
     }
 
     /// Takes a node, and gives one that has waited long enough, if any has.
     pub fn exchange(&self, id: u32) -> Option<u32> {
-        let turn = self.count.add(1);
+        let turn = self.count.fetch_add(1);
         let place = &self.ring[turn as usize % self.ring.len()];
         loop {
-            let other = place.get_for_retry();
+            let other = place.load_for_retry();
             // A writer that was held up for a whole round finds a later node there. Its own has waited meanwhile.
             if other != 0 && ((other >> 32) as u32).wrapping_sub(turn as u32) as i32 > 0 {
                 return Some(id);
             }
-            if place.replace(other, turn << 32 | u64::from(id + 1)) {
+            if place.compare_and_swap(other, turn << 32 | u64::from(id + 1)) {
                 return (other as u32).checked_sub(1);
             }
         }
@@ -52,6 +52,6 @@ impl<'a> RetiredNodes<'a> {
     /// How many are waiting.
     #[cfg(test)]
     pub fn len(&self) -> usize {
-        self.ring.iter().filter(|it| it.get() != 0).count()
+        self.ring.iter().filter(|it| it.load() != 0).count()
     }
 }

@@ -46,23 +46,23 @@ fn in_use(pool: &Pool) -> usize {
 }
 
 /// A trie in which the value of each prefix is its length.
-fn trie(prefixes: &[(u8, u8)]) -> Prefixes<'static> {
+fn trie(prefixes: &[(u8, u8)]) -> LpmTrie<'static> {
     let shape = PrefixShape::with(&MapDefinition::new(MapType::LPM_TRIE, 5, 1, 4), [1, 1], 2);
-    let trie = Prefixes::new(shape, false, &quota()).unwrap();
+    let trie = LpmTrie::new(shape, false, &quota()).unwrap();
     prefixes.iter().for_each(|&(bits, len)| add(&trie, bits, len));
     trie
 }
 
-fn add(trie: &Prefixes, bits: u8, len: u8) {
+fn add(trie: &LpmTrie, bits: u8, len: u8) {
     trie.update(&[len, 0, 0, 0, bits], &Update::by_host(&[len])).unwrap();
 }
 
-fn longest(trie: &Prefixes, bits: u8) -> Option<u8> {
+fn longest(trie: &LpmTrie, bits: u8) -> Option<u8> {
     let mut value = [0];
     trie.read(&[8, 0, 0, 0, bits], &mut value).ok().map(|()| value[0])
 }
 
-fn prefixes(trie: &Prefixes) -> Vec<(u8, u8)> {
+fn prefixes(trie: &LpmTrie) -> Vec<(u8, u8)> {
     trie.keys().map(|key| (key[4], key[0])).collect()
 }
 
@@ -99,7 +99,7 @@ fn a_reader_does_not_start_again_for_each_change() {
     model.max_branches = 60_000;
     model.check(|| {
         let shape = PrefixShape::of(&MapDefinition::new(MapType::LPM_TRIE, 5, 1, 4), 1);
-        let (trie, looks) = (Prefixes::new(shape, false, &quota()).unwrap(), Cell::new(0));
+        let (trie, looks) = (LpmTrie::new(shape, false, &quota()).unwrap(), Cell::new(0));
         let with_changes = |changes: u32| {
             looks.set(0);
             trie.snapshot(|_| {

@@ -139,7 +139,7 @@ struct Node<'t> {
 
 impl Node<'_> {
     fn bit(self, position: u32) -> usize {
-        self.bits.get(position as usize / 64).map_or(0, |it| it.get() << (position % 64) >> 63)
+        self.bits.get(position as usize / 64).map_or(0, |it| it.load() << (position % 64) >> 63)
             as usize
     }
 
@@ -150,7 +150,7 @@ impl Node<'_> {
         let words = self.bits.iter().take(limit.div_ceil(64) as usize);
         let first_difference =
             words.enumerate().skip(known as usize / 64).find_map(|(index, word)| {
-                let difference = word.get() ^ key.word(index);
+                let difference = word.load() ^ key.word(index);
                 (difference != 0).then(|| 64 * index as u32 + difference.leading_zeros())
             });
         first_difference.map_or(limit, |position| position.min(limit))
@@ -158,7 +158,7 @@ impl Node<'_> {
 }
 
 /// Where a key is or would go, at one moment.
-struct Place<'t> {
+struct InsertionPoint<'t> {
     seen: Tagged,
     /// How many nodes are proper prefixes of the key, and the longest of those.
     depth: usize,
@@ -167,14 +167,14 @@ struct Place<'t> {
     next: Option<(Node<'t>, u32)>,
 }
 
-impl<'t> Place<'t> {
+impl<'t> InsertionPoint<'t> {
     /// The key's own node, which may be only a fork.
     fn own(&self, key: Prefix) -> Option<Node<'t>> {
         self.next.filter(|&(node, common)| node.len == key.len && common == key.len).map(|it| it.0)
     }
 }
 
-pub struct Prefixes<'a> {
+pub struct LpmTrie<'a> {
     root: Word,
     pub(super) nodes: Pool<'a>,
     pub(super) retired: RetiredNodes<'a>,
@@ -184,7 +184,7 @@ pub struct Prefixes<'a> {
     spare_nodes: u32,
 }
 
-impl<'a> Prefixes<'a> {
+impl<'a> LpmTrie<'a> {
     pub fn new(shape: PrefixShape, is_reserved: bool, quota: &Quota<'a>) -> Fallible<Self> {
         let PrefixShape { max_entries, data_bytes, spare_nodes, .. } = shape;
         let nodes = Pool::new(shape.nodes, quota)?;
@@ -194,7 +194,7 @@ impl<'a> Prefixes<'a> {
         }
         let (root, census) = (Word::new(0), Census::new(max_entries, shape.writers, quota)?);
         let retired = RetiredNodes::new(shape.retired_nodes, quota)?;
-        Ok(Prefixes { root, nodes, retired, cells, census, data_bytes, spare_nodes })
+        Ok(LpmTrie { root, nodes, retired, cells, census, data_bytes, spare_nodes })
     }
 
     fn roots(&self) -> &[Word] {
@@ -204,7 +204,7 @@ impl<'a> Prefixes<'a> {
     #[inline]
     fn node(&self, link: Link) -> Option<Node<'_>> {
         let (words, bits) = self.nodes.get(link.checked_sub(1)?)?.split_first_chunk::<BITS>()?;
-        let (head, children) = (words[HEAD].get(), words[CHILDREN].get());
+        let (head, children) = (words[HEAD].load(), words[CHILDREN].load());
         let children = [children as u32, (children >> 32) as u32];
         Some(Node { link, len: (head >> 32) as u32, value: head as u32, children, bits })
     }
@@ -225,7 +225,7 @@ impl<'a> Prefixes<'a> {
     pub(super) fn snapshot<T>(&self, look: impl Fn(Tagged) -> T) -> T {
         loop {
             let retired = self.retired.count();
-            let found = look(Tagged(self.root.get()));
+            let found = look(Tagged(self.root.load()));
             if self.retired.are_intact(retired) {
                 return found;
             }
@@ -258,7 +258,7 @@ impl<'a> Prefixes<'a> {
             value.ok_or(MapError::NotFound)?.copy_to(to);
             // The copy's loads are relaxed, and must come before this one.
             fence(Acquire);
-            if self.root.get() == seen.0 {
+            if self.root.load() == seen.0 {
                 return Ok(());
             }
         }
@@ -266,56 +266,58 @@ impl<'a> Prefixes<'a> {
     }
 
     /// Finds a writer's place, and takes the fuel for copying the path to it.
-    fn locate<'t>(&'t self, key: Prefix<'t>, spend: Spend) -> Result<Place<'t>, MapError> {
-        let place = self.snapshot(|seen| {
-            let mut place = Place { seen, depth: 0, parent: None, next: None };
+    fn locate<'t>(&'t self, key: Prefix<'t>, spend: Spend) -> Result<InsertionPoint<'t>, MapError> {
+        let point = self.snapshot(|seen| {
+            let mut point = InsertionPoint { seen, depth: 0, parent: None, next: None };
             for node in self.path(seen.payload(), key) {
-                let common = node.common(key, place.parent.map_or(0, |it| it.len));
+                let common = node.common(key, point.parent.map_or(0, |it| it.len));
                 if common < node.len || node.len == key.len {
-                    return Place { next: Some((node, common)), ..place };
+                    return InsertionPoint { next: Some((node, common)), ..point };
                 }
-                (place.depth, place.parent) = (place.depth + 1, Some(node));
+                (point.depth, point.parent) = (point.depth + 1, Some(node));
             }
-            place
+            point
         });
         let words = BITS + self.data_bytes.div_ceil(8) as usize;
-        spend(((place.depth + 1) * words) as u64).map(|()| place)
+        spend(((point.depth + 1) * words) as u64).map(|()| point)
     }
 
     pub fn update(&self, key: &[u8], update: &Update) -> Result<(), MapError> {
         let key = Prefix::of(key).ok_or(MapError::Invalid)?;
         loop {
-            let place = self.locate(key, update.spend)?;
-            let old = place.own(key).and_then(|node| node.value.checked_sub(1));
+            let point = self.locate(key, update.spend)?;
+            let old = point.own(key).and_then(|node| node.value.checked_sub(1));
             update.mode.check(old.is_some())?;
             if old.is_none() && self.census.is_full(self.roots()) {
                 // The entry that has filled it may be this very key's.
-                if self.root.get() == place.seen.0 {
+                if self.root.load() == point.seen.0 {
                     return Err(MapError::NoSpace);
                 }
                 continue;
             }
-            if self.put(&place, key, update)? {
-                old.inspect(|&cell| self.cells.retire(cell));
+            if self.put(&point, key, update)? {
+                if let Some(cell) = old {
+                    self.cells.retire(cell);
+                }
                 return Ok(());
             }
         }
     }
 
     /// Gives `key` its value. Says whether the root was still the same.
-    fn put(&self, place: &Place, key: Prefix, update: &Update) -> Result<bool, MapError> {
+    fn put(&self, point: &InsertionPoint, key: Prefix, update: &Update) -> Result<bool, MapError> {
         self.nodes.reserve(2 * (self.census.len(self.roots()) + 1) + self.spare_nodes)?;
         let cell = self.cells.filled(update)?;
-        let is_done = self.insert(place, key, cell + 1);
+        let is_done = self.insert(point, key, cell + 1);
         if is_done != Ok(true) {
             self.cells.pool.give_back(cell);
         }
         Ok(is_done?)
     }
 
-    fn insert(&self, place: &Place, key: Prefix, value: Link) -> Fallible<bool> {
-        let (own, mut children, mut fork_at) = (place.own(key), [0; 2], None);
-        match place.next {
+    fn insert(&self, point: &InsertionPoint, key: Prefix, value: Link) -> Fallible<bool> {
+        let (own, mut children, mut fork_at) = (point.own(key), [0; 2], None);
+        match point.next {
             None => {}
             Some((node, _)) if own.is_some() => children = node.children,
             Some((node, common)) if common == key.len => children[node.bit(common)] = node.link,
@@ -327,9 +329,13 @@ impl<'a> Prefixes<'a> {
             self.make(len, 0, children, &|index| key.word(index))
         });
         let step = own.is_none_or(|node| node.value == 0).into();
-        let is_done = end.and_then(|end| self.swap_in(place.seen, key, place.depth, end, step));
+        let is_done = end.and_then(|end| self.swap_in(point.seen, key, point.depth, end, step));
         match is_done {
-            Ok(true) => own.into_iter().for_each(|node| self.retire(node.link)),
+            Ok(true) => {
+                if let Some(node) = own {
+                    self.retire(node.link);
+                }
+            }
             _ => self.give_back([Some(new), end.ok().filter(|&end| end != new)]),
         }
         is_done
@@ -338,11 +344,11 @@ impl<'a> Prefixes<'a> {
     pub fn delete(&self, key: &[u8], spend: Spend) -> Result<(), MapError> {
         let key = Prefix::of(key).ok_or(MapError::Invalid)?;
         loop {
-            let place = self.locate(key, spend)?;
-            let node = place.own(key).filter(|node| node.value != 0).ok_or(MapError::NotFound)?;
+            let point = self.locate(key, spend)?;
+            let node = point.own(key).filter(|node| node.value != 0).ok_or(MapError::NotFound)?;
             // What takes its place, and whether that is a new fork. A fork that loses a child goes too.
             let (mut fork, mut parent) = (None, None);
-            let end = match (node.children, place.parent) {
+            let end = match (node.children, point.parent) {
                 ([0, 0], Some(above)) if above.value == 0 => {
                     parent = Some(above.link);
                     above.children[1 - key.bit(above.len)]
@@ -350,8 +356,8 @@ impl<'a> Prefixes<'a> {
                 ([0, only] | [only, 0], _) => only,
                 (both, _) => *fork.insert(self.make(node.len, 0, both, &|index| key.word(index))?),
             };
-            let depth = place.depth - usize::from(parent.is_some());
-            let is_done = self.swap_in(place.seen, key, depth, end, -1);
+            let depth = point.depth - usize::from(parent.is_some());
+            let is_done = self.swap_in(point.seen, key, depth, end, -1);
             if is_done == Ok(true) {
                 iter::once(node.link).chain(parent).for_each(|link| self.retire(link));
                 self.cells.retire(node.value - 1);
@@ -371,18 +377,20 @@ impl<'a> Prefixes<'a> {
     ) -> Fallible<Link> {
         let link = self.nodes.take()? + 1;
         let words = self.nodes.owned(link - 1);
-        words[HEAD].set(u64::from(len) << 32 | u64::from(value));
-        words[BITS..].iter().enumerate().for_each(|(index, word)| word.set(bits(index)));
+        words[HEAD].store(u64::from(len) << 32 | u64::from(value));
+        words[BITS..].iter().enumerate().for_each(|(index, word)| word.store(bits(index)));
         self.set_children(link, children);
         Ok(link)
     }
 
     fn set_children(&self, link: Link, [left, right]: [Link; 2]) {
-        self.nodes.owned(link - 1)[CHILDREN].set(u64::from(right) << 32 | u64::from(left));
+        self.nodes.owned(link - 1)[CHILDREN].store(u64::from(right) << 32 | u64::from(left));
     }
 
     fn retire(&self, link: Link) {
-        self.retired.exchange(link - 1).inspect(|&id| self.nodes.give_back(id));
+        if let Some(id) = self.retired.exchange(link - 1) {
+            self.nodes.give_back(id);
+        }
     }
 
     /// For nodes that have never been in the trie.
@@ -409,7 +417,7 @@ impl<'a> Prefixes<'a> {
                 children
             };
             let link =
-                self.make(node.len, node.value, leading_to(node, end), &|at| node.bits[at].get())?;
+                self.make(node.len, node.value, leading_to(node, end), &|at| node.bits[at].load())?;
             match above.replace(Node { link, ..node }) {
                 Some(above) => self.set_children(above.link, leading_to(above, link)),
                 None => root = link,
@@ -435,7 +443,7 @@ impl<'a> Prefixes<'a> {
                 let subtree =
                     key.map_or(seen.payload(), |key| self.subtree_after(seen.payload(), key));
                 let first = self.path(subtree, Prefix::default()).find(|node| node.value != 0)?;
-                let data = first.bits.iter().flat_map(|word| word.get().to_be_bytes());
+                let data = first.bits.iter().flat_map(|word| word.load().to_be_bytes());
                 Some(
                     first
                         .len
