@@ -6,6 +6,9 @@ use core::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 use stillpoint_codegen::tables::StackMaps;
 
+/// The REX prefix and the opcode of `mov reg, imm64`. An import's relocation is that of such an immediate.
+pub(crate) const BYTES_BEFORE_IMM64: u32 = 2;
+
 pub(crate) struct DecodedFunction {
     pub instructions: Vec<Instruction>,
     /// The offset of each jump table, ascending, and where its entries lead.

@@ -18,8 +18,6 @@ use crate::decode;
 
 /// The column at which a safepoint's map starts.
 const NOTE_COLUMN: usize = 40;
-/// The bytes of the `mov` that loads an import's address, up to its immediate.
-const MOV_OPCODE: u32 = 2;
 
 /// Compiled code with its tables and names, ready to be shown.
 ///
@@ -54,8 +52,9 @@ impl<'c> Listing<'c> {
                 .expect("the compiler's tables are well formed");
         let imports = object.relocations().iter();
         // A call leads to an import's thunk, or reads the address in it.
-        let places =
-            imports.flat_map(|it| [MOV_OPCODE, 0].map(|back| (it.offset - back, it.import)));
+        let places = imports.flat_map(|it| {
+            [decode::BYTES_BEFORE_IMM64, 0].map(|back| (it.offset - back, it.import))
+        });
         listing.imports = places.map(|(at, import)| (at, module.name(import).into())).collect();
         listing
     }

@@ -167,7 +167,9 @@ impl ByteChecker<'_, '_> {
         if self.may_be_invalidated && self.transfer.touches_word(inst, DISPLACED_RETURN) {
             return Err(Flaw::Reserved(Location::Stack(DISPLACED_RETURN)));
         }
-        decode::branch_target(inst).into_iter().for_each(|target| self.reach(target, state));
+        if let Some(target) = decode::branch_target(inst) {
+            self.reach(target, state);
+        }
         match inst.flow_control() {
             FlowControl::Next | FlowControl::ConditionalBranch => Ok(true),
             FlowControl::UnconditionalBranch => Ok(false),
@@ -209,7 +211,9 @@ impl ByteChecker<'_, '_> {
         if statepoint {
             calls::collect(state, map, &self.declared)?;
         }
-        self.maps.landing(end).into_iter().for_each(|landing| self.reach(landing, state));
+        if let Some(landing) = self.maps.landing(end) {
+            self.reach(landing, state);
+        }
         calls::receive(state, signature);
         Ok(true)
     }

@@ -21,6 +21,7 @@ use stillpoint_codegen::ir::{Module, Type};
 
 use stillpoint_codegen::x64::{Object, Thunks};
 
+use crate::decode::BYTES_BEFORE_IMM64;
 use outline::Outline;
 use section::Relocatable;
 
@@ -167,7 +168,7 @@ fn add_code(
             Some(known) => known,
             None => file.add_symbol(symbol(name, SymbolKind::Text, SymbolSection::Undefined)?),
         };
-        let start = relocation.offset as usize - 2;
+        let start = (relocation.offset - BYTES_BEFORE_IMM64) as usize;
         let load = load_from_table(code[start], code[start + 1]);
         code[start..][..load.len()].copy_from_slice(&load);
         let flags = RelocationFlags::Elf { r_type: elf::R_X86_64_GOTPCREL };
