@@ -3,14 +3,14 @@
 
 use stillpoint_mem::Vec;
 
-use super::types::{Budget, VOID, essential};
+use super::types::{StepLimit, VOID, essential};
 use crate::load::btf::*;
 use crate::model::ErrorKind::{self, Unsupported};
 
 pub struct Comparison<'c> {
     pub local: &'c Btf<'c, 'c>,
     pub host: &'c Btf<'c, 'c>,
-    pub budget: &'c Budget,
+    pub step_limit: &'c StepLimit,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl<'c> Comparison<'c> {
     /// Sizes and signs may differ, and any struct or union stands for any other.
     pub fn fields_are_compatible(&self, mut local: u32, mut host: u32) -> Result<bool, ErrorKind> {
         loop {
-            self.budget.step()?;
+            self.step_limit.step()?;
             let (own, other) = (self.local.stripped(local)?, self.host.stripped(host)?);
             return Ok(match own.kind {
                 STRUCT | UNION => other.is_composite(),
@@ -63,7 +63,7 @@ impl<'c> Comparison<'c> {
         // That of the last pair to be compared, unless it has only been opened.
         let mut verdict = self.compare(relation, local, host, &mut open)?;
         while let Some(pair) = open.last_mut() {
-            self.budget.step()?;
+            self.step_limit.step()?;
             match verdict {
                 Some(true) => (pair.part, pair.tried) = (pair.part + 1, 0),
                 Some(false) => pair.tried += 1,
@@ -103,7 +103,7 @@ impl<'c> Comparison<'c> {
     ) -> Result<Option<bool>, ErrorKind> {
         use Relation::*;
         for _ in open.len()..MAX_DEPTH {
-            self.budget.step()?;
+            self.step_limit.step()?;
             let (local, host) = (self.local.stripped(local_id)?, self.host.stripped(host_id)?);
             let (is_loose, is_same_size) = (relation == Compatible, local.operand == host.operand);
             if !is_loose && essential(self.local.name(&local)) != essential(self.host.name(&host)) {

@@ -1,7 +1,7 @@
 //! CO-RE, "compile once, run everywhere": fits a program's use of types to the host's layout of them.
 //!
-//! A relocation asks a [`Question`] about one of the object's own types. The answer comes from the host's
-//! types of the same name, the *candidates*, and replaces a constant in one instruction:
+//! A relocation asks a question, its [`RelocationKind`], about one of the object's own types. The
+//! answer comes from the host's types of the same name, the *candidates*, and replaces a constant in one instruction:
 //!
 //! ```text
 //! the object:  struct xdp_md___mine { u32 ingress_ifindex; }      ldxw r0, [r1+0]
@@ -16,7 +16,7 @@ mod built_in;
 mod compare;
 mod patch;
 mod path;
-mod question;
+mod relocation;
 mod types;
 
 use core::fmt::Write;
@@ -29,8 +29,8 @@ use stillpoint_mem::{Map, Memory, Vec};
 
 use self::compare::Comparison;
 use self::patch::Patched;
-use self::question::{Answer, Asked, Question};
-use self::types::{Budget, HostTypes};
+use self::relocation::{RelocationKind, Resolution, Spec};
+use self::types::{HostTypes, StepLimit};
 use crate::load::btf::Btf;
 use crate::load::image::declarations::{TypeRelocation, TypedObject};
 use crate::load::image::{BySlot, Image, Referent};
@@ -58,9 +58,10 @@ impl Image<'_> {
         }
         let built_in = built_in::btf(memory)?;
         let hosts = [HostTypes::new(given)?, HostTypes::new(Btf::parse(&built_in, memory)?)?];
-        let budget = Budget::for_relocations(objects.iter().map(|it| it.relocations.len()).sum());
+        let step_limit =
+            StepLimit::for_relocations(objects.iter().map(|it| it.relocations.len()).sum());
         for object in &objects {
-            relocate_object(self, object, &hosts, &budget)?;
+            relocate_object(self, object, &hosts, &step_limit)?;
         }
 
         let mut others = BySlot::new(memory);
@@ -95,12 +96,12 @@ fn relocate_object(
     image: &mut Image,
     object: &TypedObject,
     hosts: &[HostTypes; 2],
-    budget: &Budget,
+    step_limit: &StepLimit,
 ) -> Result<(), Error> {
     let memory = image.memory();
     let local = &Btf::parse(&object.btf, memory)?;
     let (lists, candidates) = (Map::new(memory), Vec::new(memory));
-    let mut resolver = Resolver { local, hosts, budget, lists, candidates };
+    let mut resolver = Resolver { local, hosts, step_limit, lists, candidates };
     for relocation in &object.relocations {
         // Reading may have refused the instruction for another reason.
         let Some(&Referent::ByType(subject)) = image.relocations.get(relocation.slot) else {
@@ -123,7 +124,7 @@ struct Resolver<'r, 'a> {
     local: &'r Btf<'r, 'r>,
     /// The types that the host gave, and those that are built in.
     hosts: &'r [HostTypes<'r, 'r>; 2],
-    budget: &'r Budget,
+    step_limit: &'r StepLimit,
     /// For each of the object's types, which of the hosts has its candidates, and where they are listed.
     lists: Map<'a, u32, (usize, Range<usize>)>,
     candidates: Vec<'a, u32>,
@@ -137,20 +138,20 @@ impl Resolver<'_, '_> {
         image: &mut Image,
     ) -> Result<Option<Referent>, ErrorKind> {
         let operand = patch::operand(&image.slots[relocation.slot as usize..])?;
-        let asked = Asked::read(self.local, relocation, image.memory())?;
-        let answer = match asked.question {
-            Question::LocalId => Some(Answer::number(relocation.root.into())),
-            question => self.answer(&asked, relocation.root)?.or(question.if_missing()),
+        let spec = Spec::read(self.local, relocation, image.memory())?;
+        let resolution = match spec.kind {
+            RelocationKind::LocalId => Some(Resolution::number(relocation.root.into())),
+            kind => self.resolve(&spec, relocation.root)?.or(kind.if_missing()),
         };
         let slots = &mut image.slots[relocation.slot as usize..];
-        let why = match answer.map(|it| operand.patch(slots, asked.own, it)).transpose()? {
+        let why = match resolution.map(|it| operand.patch(slots, spec.own, it)).transpose()? {
             Some(Patched::Done) => return Ok(None),
             Some(Patched::WrongSize) => "have another size for",
             None => "have no",
         };
         // A long path is cut short.
         let mut note = heapless::String::<160>::new();
-        let _ = write!(note, "the host's types {why} `{asked}`");
+        let _ = write!(note, "the host's types {why} `{spec}`");
         Ok(Some(Referent::Poisoned(image.strings.add(note.as_bytes())?)))
     }
 
@@ -161,7 +162,7 @@ impl Resolver<'_, '_> {
         let (start, mut host) = (self.candidates.len(), 0);
         for (index, types) in self.hosts.iter().enumerate() {
             if self.candidates.len() == start {
-                types.add_candidates(self.local, root, self.budget, &mut self.candidates)?;
+                types.add_candidates(self.local, root, self.step_limit, &mut self.candidates)?;
                 host = index;
             }
         }
@@ -170,14 +171,17 @@ impl Resolver<'_, '_> {
 
     /// What the candidates that have the field, the enumerator or the shape agree on, if any has it. The
     /// others are then no candidates for later questions.
-    fn answer(&mut self, asked: &Asked, root: u32) -> Result<Option<Answer>, ErrorKind> {
+    fn resolve(&mut self, spec: &Spec, root: u32) -> Result<Option<Resolution>, ErrorKind> {
         let (host, list) = self.candidates_of(root)?;
-        let comparison =
-            Comparison { local: self.local, host: &self.hosts[host].btf, budget: self.budget };
-        let (mut agreed, mut kept) = (None::<Answer>, list.start);
+        let comparison = Comparison {
+            local: self.local,
+            host: &self.hosts[host].btf,
+            step_limit: self.step_limit,
+        };
+        let (mut agreed, mut kept) = (None::<Resolution>, list.start);
         for at in list.clone() {
-            let Some(answer) = asked.of(&comparison, self.candidates[at])? else { continue };
-            if !agreed.get_or_insert(answer).agrees_with(answer) {
+            let Some(resolution) = spec.of(&comparison, self.candidates[at])? else { continue };
+            if !agreed.get_or_insert(resolution).agrees_with(resolution) {
                 return Err(Unsupported(
                     "the host has several types of this name, and they give CO-RE different answers",
                 ));

@@ -1,6 +1,6 @@
 //! Puts an answer in its instruction.
 
-use super::question::Answer;
+use super::relocation::Resolution;
 use crate::model::ErrorKind::{self, Malformed, Unsupported};
 use crate::model::isa::{self, InstSlot, Semantics};
 use crate::model::{self, Size};
@@ -52,8 +52,8 @@ impl Operand {
     pub fn patch(
         self,
         slots: &mut [InstSlot],
-        own: Option<Answer>,
-        new: Answer,
+        own: Option<Resolution>,
+        new: Resolution,
     ) -> Result<Patched, ErrorKind> {
         let old = match self {
             Operand::Immediate => slots[0].imm as u64,

@@ -89,7 +89,7 @@ impl<'f> Path<'f, '_> {
         let [Step::Element(first), steps @ ..] = &*self.steps else { return Err(BAD_PATH) };
         let mut field = Field::element(types.host, root, 0, *first)?;
         for step in steps {
-            types.budget.step()?;
+            types.step_limit.step()?;
             let next = match *step {
                 Step::Element(index) => field.index(types.host, index)?,
                 Step::Member(wanted) => match find_member(types, field, wanted.name)? {
@@ -115,7 +115,7 @@ fn find_member(types: &Comparison, of: Field, name: &str) -> Result<Option<Field
     let mut open = Vec::new(*btf.types.allocator());
     open.push((of, 0))?;
     while let Some((field, index)) = open.pop() {
-        types.budget.step()?;
+        types.step_limit.step()?;
         let outer = btf.stripped(field.type_id)?;
         if !outer.is_composite() || index == outer.count() {
             continue;

@@ -13,14 +13,14 @@ pub const VOID: u32 = 0;
 
 /// Bounds the members and types that are looked at. Cycles, and structs that contain one struct many times
 /// over, would otherwise take for ever.
-pub struct Budget(Cell<usize>);
+pub struct StepLimit(Cell<usize>);
 
-impl Budget {
+impl StepLimit {
     /// A search in one of Linux's structs takes a few dozen steps, and a few hundred in the largest.
     const STEPS_EACH: u32 = 256;
 
-    pub fn for_relocations(count: usize) -> Budget {
-        Budget(Cell::new((1 << 20) + Self::STEPS_EACH as usize * count))
+    pub fn for_relocations(count: usize) -> StepLimit {
+        StepLimit(Cell::new((1 << 20) + Self::STEPS_EACH as usize * count))
     }
 
     pub fn step(&self) -> Result<(), ErrorKind> {
@@ -154,7 +154,7 @@ impl<'f, 'a> HostTypes<'f, 'a> {
         &self,
         local: &Btf,
         root: u32,
-        budget: &Budget,
+        step_limit: &StepLimit,
         to: &mut Vec<u32>,
     ) -> Result<(), ErrorKind> {
         let root = local.get(root).ok_or(BAD_TYPE)?;
@@ -164,7 +164,7 @@ impl<'f, 'a> HostTypes<'f, 'a> {
         }
         let from_first = &self.by_name[self.by_name.partition_point(|&(known, _)| known < name)..];
         for &(_, id) in from_first.iter().take_while(|&&(known, _)| known == name) {
-            budget.step()?;
+            step_limit.step()?;
             to.extend(self.btf.get(id).filter(|it| it.is_same_kind(&root)).map(|_| id))?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! What a relocation asks, and how a type answers.
+//! What a relocation asks, and how a type answers. The names are libbpf's.
 
 use core::fmt;
 
@@ -13,7 +13,7 @@ use crate::model::ErrorKind::{self, Unsupported};
 use crate::model::string_at;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Question {
+pub enum RelocationKind {
     /// Those about a field. For a bit field, the offset and the size are those of the load that reads it,
     /// and the two shifts cut it out of 64 bits.
     Offset,
@@ -33,10 +33,10 @@ pub enum Question {
     Enumerator,
 }
 
-use Question::*;
+use RelocationKind::*;
 
 /// In the order of Linux's `enum bpf_core_relo_kind`.
-const QUESTIONS: [Question; 13] = [
+const KINDS: [RelocationKind; 13] = [
     Offset,
     Size,
     FieldExists,
@@ -52,17 +52,18 @@ const QUESTIONS: [Question; 13] = [
     TypeMatches,
 ];
 
-impl Question {
+impl RelocationKind {
     /// The answer if the host lacks what is asked about. With none, the instruction is poisoned.
-    pub fn if_missing(self) -> Option<Answer> {
+    pub fn if_missing(self) -> Option<Resolution> {
         let is_poison =
             matches!(self, Offset | Size | IsSigned | LeftShift | RightShift | Enumerator);
-        (!is_poison).then_some(Answer::number(0))
+        (!is_poison).then_some(Resolution::number(0))
     }
 }
 
+/// What one type answers.
 #[derive(Clone, Copy)]
-pub struct Answer {
+pub struct Resolution {
     pub value: u64,
     bit_offset: u64,
     /// What an access at this offset reads, if the value is the offset of anything but a bit field.
@@ -76,59 +77,57 @@ pub struct Access {
     pub resizable_as: Option<u32>,
 }
 
-impl Answer {
-    pub fn number(value: u64) -> Answer {
-        Answer { value, bit_offset: 0, access: None }
+impl Resolution {
+    pub fn number(value: u64) -> Resolution {
+        Resolution { value, bit_offset: 0, access: None }
     }
 
-    pub fn agrees_with(self, other: Answer) -> bool {
+    pub fn agrees_with(self, other: Resolution) -> bool {
         (self.value, self.bit_offset) == (other.value, other.bit_offset)
     }
 }
 
-/// A relocation's question, with all that the object says of it.
-pub struct Asked<'f, 'a> {
-    pub question: Question,
+/// A relocation, with all that the object says of it.
+pub struct Spec<'f, 'a> {
+    pub kind: RelocationKind,
     root: u32,
     name: &'f str,
     path: Path<'f, 'a>,
     enumerator: &'f str,
-    /// The answer of the object's own type, if the question is a field's offset.
-    pub own: Option<Answer>,
+    /// The answer of the object's own type, if it asks for a field's offset.
+    pub own: Option<Resolution>,
 }
 
-impl<'f, 'a> Asked<'f, 'a> {
+impl<'f, 'a> Spec<'f, 'a> {
     pub fn read(
         btf: &Btf<'f, '_>,
         &TypeRelocation { root, path, kind, .. }: &TypeRelocation,
         memory: Memory<'a>,
     ) -> Result<Self, ErrorKind> {
         let unknown = Unsupported("an unknown kind of CO-RE relocation: use an older clang");
-        let question = *QUESTIONS.get(kind as usize).ok_or(unknown)?;
+        let kind = *KINDS.get(kind as usize).ok_or(unknown)?;
         let (name, text) =
             (btf.name(&btf.get(root).ok_or(BAD_TYPE)?), string_at(btf.strings, path));
         let path = Path { steps: Vec::new(memory) };
-        let mut asked = Asked { question, root, name, path, enumerator: "", own: None };
-        match question {
+        let mut spec = Spec { kind, root, name, path, enumerator: "", own: None };
+        match kind {
             LocalId | HostId | TypeExists | TypeSize | TypeMatches => {}
             EnumeratorExists | Enumerator => {
                 let of = btf.stripped(root)?;
                 let index = text.parse().ok().filter(|&index| of.is_enum() && index < of.count());
-                asked.enumerator = btf.name_at(&of, index.ok_or(BAD_PATH)?);
+                spec.enumerator = btf.name_at(&of, index.ok_or(BAD_PATH)?);
             }
-            Offset => {
-                asked.own = Some(about_field(btf, asked.path.read(btf, root, text)?, Offset)?)
-            }
-            _ => drop(asked.path.read(btf, root, text)?),
+            Offset => spec.own = Some(about_field(btf, spec.path.read(btf, root, text)?, Offset)?),
+            _ => drop(spec.path.read(btf, root, text)?),
         }
-        Ok(asked)
+        Ok(spec)
     }
 
     /// The answer of the host's type `candidate`, if it has what is asked about.
-    pub fn of(&self, types: &Comparison, candidate: u32) -> Result<Option<Answer>, ErrorKind> {
-        types.budget.step()?;
+    pub fn of(&self, types: &Comparison, candidate: u32) -> Result<Option<Resolution>, ErrorKind> {
+        types.step_limit.step()?;
         let holds = |relation| types.holds(relation, self.root, candidate);
-        let value = match self.question {
+        let value = match self.kind {
             LocalId => Some(self.root.into()),
             HostId => holds(Relation::Compatible)?.then_some(candidate.into()),
             TypeExists => holds(Relation::Compatible)?.then_some(1),
@@ -137,18 +136,18 @@ impl<'f, 'a> Asked<'f, 'a> {
             TypeSize => None,
             EnumeratorExists => self.enumerator_of(types, candidate)?.map(|_| 1),
             Enumerator => self.enumerator_of(types, candidate)?,
-            question => {
+            kind => {
                 let field = self.path.follow(types, candidate)?;
-                return field.map(|field| about_field(types.host, field, question)).transpose();
+                return field.map(|field| about_field(types.host, field, kind)).transpose();
             }
         };
-        Ok(value.map(Answer::number))
+        Ok(value.map(Resolution::number))
     }
 
     fn enumerator_of(&self, types: &Comparison, candidate: u32) -> Result<Option<u64>, ErrorKind> {
         let (of, wanted) = (types.host.stripped(candidate)?, essential(self.enumerator));
         for index in 0..if of.is_enum() { of.count() } else { 0 } {
-            types.budget.step()?;
+            types.step_limit.step()?;
             if essential(types.host.name_at(&of, index)) == wanted {
                 return Ok(Some(Btf::enumerator(&of, index)));
             }
@@ -158,7 +157,7 @@ impl<'f, 'a> Asked<'f, 'a> {
 }
 
 /// What is asked about, as C would name it.
-impl fmt::Display for Asked<'_, '_> {
+impl fmt::Display for Spec<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.enumerator.is_empty() {
             return f.write_str(essential(self.enumerator));
@@ -171,10 +170,10 @@ impl fmt::Display for Asked<'_, '_> {
     }
 }
 
-fn about_field(btf: &Btf, field: Field, question: Question) -> Result<Answer, ErrorKind> {
+fn about_field(btf: &Btf, field: Field, kind: RelocationKind) -> Result<Resolution, ErrorKind> {
     let Field { type_id, bit_offset, bit_width, .. } = field;
-    if question == FieldExists {
-        return Ok(Answer { value: 1, bit_offset, access: None });
+    if kind == FieldExists {
+        return Ok(Resolution { value: 1, bit_offset, access: None });
     }
     let mut size = u64::from(btf.size(type_id)?);
     let width = if bit_width == 0 { 8 * size } else { bit_width.into() };
@@ -186,15 +185,15 @@ fn about_field(btf: &Btf, field: Field, question: Question) -> Result<Answer, Er
         size = fits.ok_or(Unsupported("no aligned load of 64 bits has all of this bit field"))?;
         offset -= offset % size;
     }
-    let value = match question {
+    let value = match kind {
         Offset => offset,
         Size => size,
         IsSigned => btf.stripped(type_id)?.is_signed().into(),
         LeftShift => 64u64.wrapping_sub(bit_offset - 8 * offset + width),
         _ => 64u64.wrapping_sub(width),
     };
-    let access = (question == Offset && bit_width == 0).then(|| access(btf, type_id));
-    Ok(Answer { value, bit_offset, access: access.transpose()? })
+    let access = (kind == Offset && bit_width == 0).then(|| access(btf, type_id));
+    Ok(Resolution { value, bit_offset, access: access.transpose()? })
 }
 
 /// An access at the offset of an array is to its first element.
