@@ -5,6 +5,7 @@
 mod array;
 mod cells;
 mod census;
+mod copy;
 mod hash;
 mod interface;
 #[cfg(feature = "linux")]
@@ -19,6 +20,7 @@ mod values;
 mod view;
 mod word;
 
+pub(crate) use copy::copy;
 #[cfg(any(feature = "fast", feature = "linux"))]
 pub(crate) use hash::KeyWords;
 pub use interface::{Map, MapError, UpdateMode};
@@ -27,7 +29,7 @@ pub use shared::SharedMap;
 pub(crate) use slot::ArrayView;
 pub(crate) use slot::MapSlot;
 pub(crate) use update::Spend;
-pub(crate) use values::{ValueRef, copy};
+pub(crate) use values::ValueRef;
 pub use view::MapView;
 #[cfg(feature = "linux")]
 pub(crate) use {

@@ -17,15 +17,15 @@ use core::{fmt, hint};
 use stillpoint_mem::{Shared, Vec};
 
 use super::bytes::sealed::Extent;
-use super::{Binding, Bytes, BytesMut, Counted, MapId, MapKey, MapValue, Meter};
+use super::{Binding, Bytes, BytesMut, Counted, MapId, Meter};
 use crate::host::input::RunningInput;
 use crate::host::{Canceller, PacketBounds};
 #[cfg(feature = "linux")]
 use crate::maps::HeldLock;
-use crate::maps::{MapError, MapSlot, Spend, ValueRef};
+use crate::maps::{MapError, MapSlot, Spend};
 use crate::model::{
-    DirectFrame, DirectReply, EntryKind, FaultKind, HelperSignature, Length, Parameter, Returns,
-    Route, Signal, Trap, direct_abi,
+    DirectFrame, DirectReply, EntryKind, HelperSignature, Length, Parameter, Returns, Route,
+    Signal, Trap, direct_abi,
 };
 
 /// What an instance has for its helpers of either kind.
@@ -282,7 +282,6 @@ arguments! {
     [] MapId => MapId, Parameter::Map, |it, _| unsafe { MapId { index: (*it.slot()).index, definition: (*it.slot()).definition } };
     // SAFETY: Signature.
     [] ContextRef<'_> => ContextRef<'c>, Parameter::Context, |it, _| unsafe { it.context() };
-    [] SlotRef => SlotRef, Parameter::Map, |it, _| SlotRef(it.slot());
 }
 
 macro_rules! numbers {
@@ -410,48 +409,4 @@ functions! {
     (A1 0, A2 1, A3 2)
     (A1 0, A2 1, A3 2, A4 3)
     (A1 0, A2 1, A3 2, A4 3, A5 4)
-}
-
-/// A map, for the helpers that change one. They use it before they return.
-pub(super) struct SlotRef(*mut MapSlot<'static>);
-
-#[inline]
-fn change<C>(
-    call: &mut DirectCall<C>,
-    map: SlotRef,
-    key: Bytes<MapKey>,
-    value: Option<Bytes<MapValue>>,
-    flags: u64,
-) -> Result<u64, Trap> {
-    // SAFETY: Signature. Nothing else has the slot borrowed during a call.
-    let (slot, key, value) = unsafe {
-        (&mut *map.0, ValueRef::new(key.as_ptr()), value.map(|value| ValueRef::new(value.as_ptr())))
-    };
-    if slot.is_opaque {
-        return Err(FaultKind::BadPointer.into());
-    }
-    let result = call.paying(|spend| slot.change(key, value, flags, spend))?;
-    call.poll().map(|()| result)
-}
-
-/// `bpf_map_update_elem`.
-#[inline]
-pub(super) fn update<C>(
-    call: &mut DirectCall<C>,
-    map: SlotRef,
-    key: Bytes<MapKey>,
-    value: Bytes<MapValue>,
-    flags: u64,
-) -> Result<u64, Trap> {
-    change(call, map, key, Some(value), flags)
-}
-
-/// `bpf_map_delete_elem`.
-#[inline]
-pub(super) fn delete<C>(
-    call: &mut DirectCall<C>,
-    map: SlotRef,
-    key: Bytes<MapKey>,
-) -> Result<u64, Trap> {
-    change(call, map, key, None, 0)
 }

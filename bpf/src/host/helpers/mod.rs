@@ -3,6 +3,7 @@
 mod bridged;
 mod bytes;
 mod callback;
+mod change;
 pub mod described;
 mod direct;
 #[cfg(feature = "linux")]
@@ -305,8 +306,8 @@ impl<'a, C: 'a> Helpers<'a, C> {
                 &[Parameter::Map, Parameter::In(Length::Key)],
                 Route::Lookup,
             )?;
-            defaults.add_direct(Some(2), direct::update)?;
-            defaults.add_direct(Some(3), direct::delete)?;
+            defaults.add_direct(Some(2), change::update)?;
+            defaults.add_direct(Some(3), change::delete)?;
             #[cfg(feature = "linux")]
             {
                 defaults.code.members.inner_lookup = Some(HelperId::new(defaults.bindings.len()));

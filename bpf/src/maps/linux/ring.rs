@@ -25,7 +25,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use spin::mutex::SpinMutex;
 use stillpoint_mem::Fallible;
 
-use crate::maps::values::{ValueLayout, ValueRef, Values, copy};
+use crate::maps::copy::copy;
+use crate::maps::values::{ValueLayout, ValueRef, Values};
 use crate::maps::{MapError, Quota};
 use crate::model::{Limits, MapDefinition, MapType, STEP, Signal, Trap};
 
