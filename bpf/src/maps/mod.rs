@@ -15,6 +15,8 @@ mod linux_access;
 mod pool;
 mod shared;
 mod slot;
+#[cfg(test)]
+mod testing;
 mod update;
 mod values;
 mod view;

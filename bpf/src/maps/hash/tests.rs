@@ -5,23 +5,20 @@ use std::sync::Arc;
 use std::vec::Vec;
 
 use loom::model::Builder;
-use stillpoint_alloc::{Budget, System};
-use stillpoint_mem::Memory;
 
 use super::*;
 use crate::maps::UpdateMode;
+use crate::maps::testing::{self, in_use, quota};
 use crate::maps::update::FREE;
 use crate::model::MapType;
 
 /// A table with one bucket, in which a value is reused as early as it can be.
-fn table(kind: MapType, max_entries: u32, keys: &[u8]) -> Arc<Hash<'static>> {
-    let memory = Memory::new(&System);
-    let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
+fn table(kind: MapType, max_entries: u32, keys: &[u8]) -> Hash<'static> {
     let definition = MapDefinition::new(kind, 1, 1, max_entries);
     let shape = TableShape { buckets: 1, ..TableShape::with(&definition, 1, 1, 2) };
-    let table = Hash::of_shape(shape, &definition, &Limits::new(), &quota).unwrap();
+    let table = Hash::of_shape(shape, &definition, &Limits::new(), &quota()).unwrap();
     keys.iter().for_each(|&key| set(&table, key, 10 * key, UpdateMode::Any).unwrap());
-    Arc::new(table)
+    table
 }
 
 fn set(table: &Hash, key: u8, value: u8, mode: UpdateMode) -> Result<(), MapError> {
@@ -38,37 +35,20 @@ fn contents(table: &Hash) -> BTreeMap<u8, u8> {
     let keys = table.keys(true);
     let entries: BTreeMap<_, _> = keys.map(|key| (key[0], get(table, key[0]).unwrap())).collect();
     assert_eq!(table.census.len(&table.trie.buckets) as usize, entries.len());
-    let in_use = |pool: &Pool| {
-        let issued = pool.issued();
-        let free: Vec<_> =
-            (0..=issued).map_while(|_| pool.take().ok().filter(|&it| it < issued)).collect();
-        assert!(free.iter().enumerate().all(|(at, id)| !free[..at].contains(id)));
-        issued as usize - free.len()
-    };
     assert_eq!(in_use(&table.trie.entries), entries.len());
     assert_eq!(in_use(&table.trie.nodes), entries.len().saturating_sub(1));
     assert!((entries.len()..=entries.len() + 1).contains(&in_use(&table.cells.pool)));
     entries
 }
 
-/// Runs `first` and `second` side by side on a new table, and has `check` look at the outcome.
-fn race<A: Send + 'static, B>(
-    new: impl Fn() -> Arc<Hash<'static>> + Send + Sync + 'static,
-    first: fn(&Hash) -> A,
-    second: fn(&Hash) -> B,
+/// A race whose `check` gets the table's entries.
+fn race<A: Send + 'static, B: 'static>(
+    new: fn() -> Hash<'static>,
+    first: fn(&Hash<'static>) -> A,
+    second: fn(&Hash<'static>) -> B,
     check: fn(A, B, BTreeMap<u8, u8>),
-) where
-    B: 'static,
-{
-    let mut model = Builder::new();
-    (model.preemption_bound, model.max_branches) = (Some(2), 100_000);
-    model.check(move || {
-        let table = new();
-        let other = table.clone();
-        let thread = loom::thread::spawn(move || first(&other));
-        let second = second(&table);
-        check(thread.join().unwrap(), second, contents(&table));
-    });
+) {
+    testing::race(new, first, second, move |a, b, table| check(a, b, contents(table)));
 }
 
 #[test]
@@ -190,10 +170,8 @@ fn depth_with(size: usize, choose: fn(&Hash, usize) -> Vec<[u8; 16]>) -> u32 {
     model.max_branches = 60_000;
     let result = depth.clone();
     model.check(move || {
-        let memory = Memory::new(&System);
-        let quota = Quota::new(Budget::unlimited(memory), memory).unwrap();
         let definition = MapDefinition::new(MapType::HASH, size as u32, 1, ENTRIES);
-        let table = Hash::new(&definition, &Limits::new(), &quota).unwrap();
+        let table = Hash::new(&definition, &Limits::new(), &quota()).unwrap();
         let keys = choose(&table, size);
         let keys = keys.iter().map(|key| &key[..size]);
         keys.clone().for_each(|key| table.update(key, &Update::by_host(&[0]), false).unwrap());
@@ -260,7 +238,7 @@ fn even_equal_hashes_are_told_apart() {
     model.max_branches = 60_000;
     model.check(|| {
         let (mut table, mut present) = (table(MapType::HASH, 64, &[]), BTreeMap::new());
-        Arc::get_mut(&mut table).unwrap().secret.strong_mask = 1 << 20;
+        table.secret.strong_mask = 1 << 20;
         for step in 0..150u32 {
             let bytes = [(step.wrapping_mul(step).wrapping_mul(0x9e37_79b9) >> 26) as u8];
             let mut key = table.key(&bytes);
