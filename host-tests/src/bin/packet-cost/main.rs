@@ -106,7 +106,9 @@ fn count(case: &str) -> u64 {
     assert!(output.status.success(), "{case}: {}", String::from_utf8_lossy(&output.stderr));
     let profile = std::fs::read_to_string(profile).unwrap();
     let total = profile.lines().find_map(|line| line.strip_prefix("totals: ")?.parse::<u64>().ok());
-    total.expect("callgrind writes a total") / CALLS
+    let total = total.expect("callgrind writes a total");
+    assert!(total > 0, "callgrind cannot find `counted_calls`: the binary needs its symbols");
+    total / CALLS
 }
 
 fn main() {
