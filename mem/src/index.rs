@@ -105,6 +105,12 @@ impl<'a> HashIndex<'a> {
         self.find_in_overflow(tag, &order)
     }
 
+    /// The first position that [`Self::find`] would look at, for a caller that has a quick test of equality.
+    #[inline]
+    pub fn likeliest(&self, hash: u64) -> Option<u32> {
+        self.slots.get(window(hash as u32, self.slots.len()).next()?)?.position.get()
+    }
+
     #[cold]
     fn find_in_overflow(&self, tag: u32, order: &dyn Fn(u32) -> Ordering) -> Option<u32> {
         let found = self.overflow.find(|other| tag.cmp(&other.0).then_with(|| order(other.1)));

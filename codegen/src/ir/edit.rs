@@ -144,7 +144,7 @@ impl Function<'_> {
     }
 
     /// The one value of a node that [floats](Node::floats).
-    #[inline]
+    #[inline(never)]
     pub fn floating(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         if matches!(node, Node::Context) {
             return Ok(Self::CONTEXT);
@@ -166,7 +166,14 @@ impl Function<'_> {
 
     /// The constant of type `ty` with the low bits of `bits`.
     pub fn constant(&mut self, ty: Type, bits: u64) -> Fallible<Value> {
-        self.floating(Node::Const(bits & ty.mask()), ty)
+        // A front end asks for the same few constants again and again.
+        let bits = bits & ty.mask();
+        match self.floating.likeliest(hash_of(&bits)).map(Value) {
+            Some(known) if self.constant_of(known) == Some(bits) && self.ty(known) == ty => {
+                Ok(known)
+            }
+            _ => self.floating(Node::Const(bits), ty),
+        }
     }
 
     #[inline]

@@ -185,21 +185,21 @@ impl<'a> Packer<'a> {
     /// Appends the value of each of `rows`, in the least width that holds them all.
     pub fn column(&mut self, rows: usize, value: &dyn Fn(usize) -> u64) -> Fallible {
         let values = (0..rows).map(value);
-        let width = values.clone().fold(1, |all, value| all | value).ilog2() as usize + 1;
+        let all = values.clone().fold(0, |all, value| all | value);
+        let width = (all | 1).ilog2() as usize + 1;
         debug_assert!(width <= MAX_WIDTH.into());
-        self.unsigned(values.len() as u64)?;
+        self.unsigned(rows as u64)?;
         self.0.push(width as u8)?;
-        let mut at = self.0.len();
-        let end = at + (values.len() * width).div_ceil(8);
+        let (start, end) = (self.0.len(), self.0.len() + (rows * width).div_ceil(8));
         self.0.resize(end + 8, 0)?;
-        let (mut word, mut bits) = (0, 0);
+        // Where nothing was inlined, a whole column of the line table is zero.
+        let values = values.take(if all == 0 { 0 } else { rows });
+        let (bytes, mut word, mut bit) = (&mut self.0[start..], 0, 0);
         for value in values {
-            word |= value << bits;
-            self.0[at..at + 8].copy_from_slice(&word.to_le_bytes());
-            bits += width;
-            at += bits / 8;
-            word >>= bits & !7;
-            bits %= 8;
+            word |= value << (bit % 8);
+            bytes[bit / 8..bit / 8 + 8].copy_from_slice(&word.to_le_bytes());
+            word >>= (bit % 8 + width) & !7;
+            bit += width;
         }
         self.0.truncate(end);
         Ok(())

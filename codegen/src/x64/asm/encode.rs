@@ -144,11 +144,16 @@ impl Operands {
     /// `[base + displacement]`, but for the SIB byte that some bases need.
     #[inline(always)]
     fn based(field: Reg, base: Reg, displacement: i32) -> Operands {
-        let (mode, len) = match displacement {
-            // Without a displacement, the low bits of `rbp` and `r13` mean that there is no base.
-            0 if base.number() % 8 != Reg::RBP.number() => (0x00_0000, 1),
-            -128..=127 => (0x40_0000, 2),
-            _ => (0x80_0000, 5),
+        // Without a displacement, the low bits of `rbp` and `r13` mean that there is no base.
+        let (mode, len) = match i8::try_from(displacement) {
+            Ok(near) => {
+                let is_needed = (near != 0) | (base.number() % 8 == Reg::RBP.number());
+                (u64::from(is_needed) << 22, 1 + usize::from(is_needed))
+            }
+            Err(_) => {
+                core::hint::cold_path();
+                (0x80_0000, 5)
+            }
         };
         let displacement = u64::from(displacement as u32) << 24;
         Operands { word: mode | Self::field(field) | Self::rm(base) | displacement, len }

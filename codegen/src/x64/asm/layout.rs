@@ -307,14 +307,19 @@ impl Encoder<'_> {
             match filling {
                 Filling::Branch(cond, target) => {
                     let distance = self.labels[target.index()].offset(gaps).wrapping_sub(next);
-                    write_low_bytes(room, branch_bytes(cond, size, distance));
+                    let bytes = branch_bytes(cond, size, distance).to_le_bytes();
+                    match room.len() {
+                        2 => room.copy_from_slice(&bytes[..2]),
+                        5 => room.copy_from_slice(&bytes[..5]),
+                        _ => room.copy_from_slice(&bytes[..6]),
+                    }
                 }
                 Filling::FrameCode(splice) => {
                     let code = &self.splice_bytes[self.splices[splice as usize].0 as usize..];
                     room.copy_from_slice(&code[..room.len()]);
                 }
                 _ => room.chunks_mut(NOPS.len()).for_each(|nop| {
-                    write_low_bytes(nop, NOPS[nop.len() - 1]);
+                    nop.copy_from_slice(&NOPS[nop.len() - 1].to_le_bytes()[..nop.len()]);
                 }),
             }
         }
@@ -328,11 +333,5 @@ fn branch_bytes(cond: Option<Cond>, size: u32, distance: u32) -> u64 {
         (None, _) => 0xe9 | distance << 8,
         (Some(cond), SHORT_BRANCH) => 0x70 | cond as u64 | distance << 8,
         (Some(cond), _) => 0x800f | (cond as u64) << 8 | distance << 16,
-    }
-}
-
-fn write_low_bytes(to: &mut [u8], mut bytes: u64) {
-    for byte in to {
-        (*byte, bytes) = (bytes as u8, bytes >> 8);
     }
 }

@@ -3,8 +3,8 @@
 //! Every instruction here whose result is an `i32` clears the upper half of its register.
 
 use super::SinglePass;
-use super::intervals::Status;
 use super::registers::Locked;
+use super::values::Status;
 use crate::ir::{BinaryOp, Condition, Node, OverflowOp, Type, UnaryOp, Value};
 use crate::x64::{
     Address, Alu, BinaryForm, Cond, ConvertOp, Reg, RegClass, RegSet, Rm, RmImm, Scale, Shift,
@@ -66,7 +66,7 @@ impl SinglePass<'_, '_> {
     }
 
     /// Looks up two operands. If they may change places, the one to overwrite comes first.
-    #[inline]
+    #[inline(always)]
     fn hold_both(&mut self, [left, right]: [Value; 2], commutes: bool) -> [Locked; 2] {
         let (left, right) = (self.hold(left), self.hold(right));
         let swaps = self.dying_register(left).is_none()

@@ -6,8 +6,9 @@
 use stillpoint_mem::Fallible;
 
 use super::SinglePass;
-use super::intervals::{Point, Status};
+use super::intervals::Point;
 use super::slots::SpillSlot;
+use super::values::Status;
 use super::variables::Sample;
 use crate::ir::{CallView, FrameState, Function, Param, Type, Value};
 use crate::tables::Location;

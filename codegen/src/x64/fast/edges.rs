@@ -8,8 +8,9 @@
 use stillpoint_mem::{Arena, BitSet, Fallible, Packed, Table, Vec};
 
 use super::SinglePass;
-use super::intervals::{BlockSpan, Status};
+use super::intervals::BlockSpan;
 use super::registers::Registers;
+use super::values::Status;
 use crate::ir::{Block, Edge, Function, Value};
 use crate::x64::{Loc, Reg, RegSet, abi};
 

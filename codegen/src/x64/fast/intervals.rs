@@ -17,70 +17,15 @@
 //! This is not the allocator's liveness, whose exact sets take a second pass and memory for each block.
 //! Its cycles are not [`Loop`](crate::analysis::Loop)s, which leave out the irreducible ones.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdVec, Table};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, IdVec, Table};
 
+use super::values::{Status, ValueState};
 use crate::analysis::Flow;
 use crate::ir::{BinaryOp, Block, Function, Node, Type, UnaryOp, Value};
-use crate::x64::{Reg, RegSet, Target};
+use crate::x64::Target;
 
 /// A position in the order of the code. Instructions are at even points, and none is at 0.
 pub(super) type Point = u32;
-
-/// What has been decided for a value. It is one of the constants, or from [`Status::FAR_SLOT`] on says where
-/// the value's slot is. Each decision is past use by the time that the next is made, so they share two bytes.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Status(u16);
-
-impl Status {
-    /// It has the bits of its operand, and is wherever that is. It takes no code.
-    pub const ALIAS: Status = Status(0);
-    /// Nothing. An instruction that has this once the pass is over takes no code.
-    pub const UNDECIDED: Status = Status(1);
-    /// It is an instruction with a point of its own.
-    pub const EMITTED: Status = Status(2);
-    /// As `EMITTED`, and it computes its condition or its address itself.
-    pub const FOLDING: Status = Status(3);
-    /// It is a parameter that every edge puts in its `preferred` register.
-    pub const PINNED: Status = Status(4);
-    /// It is the address of the memory at the offset in [`LiveIntervals::far`].
-    pub const ADDRESS: Status = Status(5);
-    /// Its slot is at the offset in [`LiveIntervals::far`]. Each later status is a slot one word further
-    /// under the frame pointer.
-    const FAR_SLOT: Status = Status(6);
-
-    #[inline]
-    pub fn has_slot(self) -> bool {
-        self >= Status::FAR_SLOT
-    }
-}
-
-/// All that the tier keeps for a value. The interval starts at the definition, which the walk meets
-/// anyway, so only its end is stored.
-#[derive(Clone, Copy)]
-pub(super) struct LiveInterval {
-    /// 0 for a value that is never used.
-    pub end: Point,
-    pub status: Status,
-    /// The register that holds it. Past the end of the interval this is stale.
-    pub reg: Option<Reg>,
-    /// The register that would save a move on an edge.
-    pub preferred: Reg,
-}
-
-const _: () = assert!(size_of::<LiveInterval>() == 8);
-
-impl LiveInterval {
-    /// The one of `free` that suits the value best, where the next call that is not cold is at `next_call`.
-    #[inline]
-    pub fn pick(&self, free: RegSet, next_call: Point) -> Option<Reg> {
-        let suitable =
-            if next_call < self.end { RegSet::CALLEE_SAVED } else { RegSet::CALLER_SAVED };
-        free.narrowed_to(self.preferred.into()).narrowed_to(suitable).first()
-    }
-}
-
-/// Is never free and never holds a value.
-const NO_REGISTER: Reg = Reg::RSP;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct BlockSpan {
@@ -91,11 +36,11 @@ pub(super) struct BlockSpan {
 }
 
 pub(super) struct LiveIntervals<'s> {
-    f: &'s Function<'s>,
+    pub f: &'s Function<'s>,
     /// It is the largest table, so it is not in the arena, and can be given back before the code is finished.
-    pub values: IdVec<'s, Value, LiveInterval>,
+    pub values: IdVec<'s, Value, ValueState>,
     /// For each value, an offset that its status has no room for. It is empty until there is one.
-    far: ArenaVec<'s, i32>,
+    pub far: ArenaVec<'s, i32>,
     pub blocks: Table<'s, Block, BlockSpan>,
     /// The point of the next call that is not cold, and those of the later ones, last first.
     next_call: Point,
@@ -110,8 +55,6 @@ impl<'s> LiveIntervals<'s> {
         target: &Target,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
-        let unused =
-            LiveInterval { end: 0, status: Status::UNDECIDED, reg: None, preferred: NO_REGISTER };
         let mut live = LiveIntervals {
             f,
             values: IdVec::new(arena.memory()),
@@ -120,7 +63,7 @@ impl<'s> LiveIntervals<'s> {
             next_call: Point::MAX,
             calls: ArenaVec::with_capacity(f.calls.len(), arena)?,
         };
-        live.values.raw().resize(f.value_count(), unused)?;
+        live.values.raw().resize(f.value_count(), ValueState::UNUSED)?;
         let mut pass = BackwardPass {
             f,
             target,
@@ -164,52 +107,6 @@ impl<'s> LiveIntervals<'s> {
     #[inline]
     pub fn is_used(&self, value: Value) -> bool {
         self.values[value].end != 0
-    }
-
-    /// The value that has a location for `value`. A chain of aliases is at most a `trunc` of a `zext`.
-    #[inline]
-    pub fn original(&self, mut value: Value) -> Value {
-        while self.values[value].status == Status::ALIAS
-            && let Node::Unary { arg, .. } = self.f[value]
-        {
-            value = arg;
-        }
-        value
-    }
-
-    /// The offset of the slot of `value`, if it has one.
-    #[inline]
-    pub fn slot_of(&self, value: Value) -> Option<i32> {
-        match self.values[value].status {
-            Status::FAR_SLOT => Some(self.far_offset(value)),
-            status => {
-                status.has_slot().then(|| 8 * (i32::from(Status::FAR_SLOT.0) - i32::from(status.0)))
-            }
-        }
-    }
-
-    pub fn far_offset(&self, value: Value) -> i32 {
-        self.far[value.index()]
-    }
-
-    /// Makes the memory at `offset`, a multiple of 8, the slot of `value`.
-    #[inline]
-    pub fn set_slot(&mut self, value: Value, offset: i32) -> Fallible {
-        match u16::try_from(i32::from(Status::FAR_SLOT.0) - (offset >> 3)) {
-            Ok(status) if offset < 0 => self.values[value].status = Status(status),
-            _ => self.set_far(value, Status::FAR_SLOT, offset)?,
-        }
-        Ok(())
-    }
-
-    /// Gives `value` a status that needs an offset beside it.
-    #[cold]
-    pub fn set_far(&mut self, value: Value, status: Status, offset: i32) -> Fallible {
-        // The walk goes on to the end of the block after a failure, and must find the value somewhere.
-        self.values[value].status = Status(u16::MAX);
-        self.far.resize(self.values.len(), 0)?;
-        (self.values[value].status, self.far[value.index()]) = (status, offset);
-        Ok(())
     }
 
     /// The point of the next call that is not cold.
@@ -259,11 +156,18 @@ impl Cycles<'_> {
     }
 }
 
+/// What an instruction has turned out to be.
+enum Found {
+    Alias,
+    Call,
+    Other,
+}
+
 /// The state of the pass. Its methods are all inlined, so that this stays in registers.
 struct BackwardPass<'p> {
     f: &'p Function<'p>,
     target: &'p Target,
-    values: Table<'p, Value, LiveInterval>,
+    values: Table<'p, Value, ValueState>,
     block: Block,
     now: Point,
 }
@@ -294,7 +198,7 @@ impl BackwardPass<'_> {
     fn body(&mut self, cycles: &Cycles<'_>, calls: &mut ArenaVec<'_, Point>) -> Fallible {
         let (f, arena, next_cycle) = (self.f, *calls.allocator(), cycles.next_start());
         // All the uses of a value have been seen by the time that the pass reaches its definition.
-        let define = |info: &mut LiveInterval| {
+        let define = |info: &mut ValueState| {
             if info.end >= next_cycle {
                 info.end = cycles.extended(info.end);
             }
@@ -306,21 +210,16 @@ impl BackwardPass<'_> {
                 continue;
             }
             define(info);
-            if let &Node::Unary { op, arg } = node
-                && changes_no_bit(op, f[arg])
-            {
-                let end = info.end;
-                info.status = Status::ALIAS;
-                self.keep(arg, end);
-                continue;
-            }
             info.status = Status::EMITTED;
-            self.instruction(inst, node);
-            if node.call_site().is_some() {
-                f.results(inst).for_each(|result| define(&mut self.values[result]));
-                if !f.blocks[self.block].cold {
-                    calls.push(self.now)?;
+            match self.instruction(inst, node) {
+                Found::Alias => continue,
+                Found::Call => {
+                    f.results(inst).for_each(|result| define(&mut self.values[result]));
+                    if !f.blocks[self.block].cold {
+                        calls.push(self.now)?;
+                    }
                 }
+                Found::Other => {}
             }
             self.now -= 2;
         }
@@ -330,7 +229,7 @@ impl BackwardPass<'_> {
 
     /// Notes what `inst` reads.
     #[inline(always)]
-    fn instruction(&mut self, inst: Value, node: &Node) {
+    fn instruction(&mut self, inst: Value, node: &Node) -> Found {
         let f = self.f;
         // Most instructions read just two values, and come straight to the end.
         let [first, second] = match *node {
@@ -340,22 +239,29 @@ impl BackwardPass<'_> {
                 self.keep(value, self.now);
                 self.address(inst, addr, offset)
             }
-            Node::Jump => return,
+            Node::Jump => return Found::Other,
+            Node::Unary { op, arg } if changes_no_bit(op, f[arg]) => {
+                self.values[inst].status = Status::ALIAS;
+                self.keep(arg, self.values[inst].end);
+                return Found::Alias;
+            }
             Node::Branch { .. } | Node::Select { .. } | Node::Guard { .. } => {
-                let Some((&cond, others)) = f.operands(inst).split_first() else { return };
-                self.read_all(others);
-                self.condition(inst, cond)
+                let operands = f.operands(inst);
+                self.read_all(&operands[1..]);
+                self.condition(inst, operands[0])
             }
             _ => {
                 // Deopt values must still be there when the safepoint is over.
                 if !f.deopt_frames.is_empty() {
                     f.deopt(inst).1.iter().for_each(|&value| self.keep(value, self.now + 1));
                 }
-                return self.read_all(f.operands(inst));
+                self.read_all(f.operands(inst));
+                return if node.call_site().is_some() { Found::Call } else { Found::Other };
             }
         };
         self.keep(first, self.now);
         self.keep(second, self.now);
+        Found::Other
     }
 
     /// What `inst` reads for its address. Folding a sum that is needed later anyway would only keep more

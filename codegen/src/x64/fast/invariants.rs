@@ -37,21 +37,23 @@ impl SinglePass<'_, '_> {
                 continue;
             }
             blocks = &blocks[1..];
-            for inst in f.insts(block).take_while(|_| !f.blocks[block].cold) {
+            if f.blocks[block].cold {
+                continue;
+            }
+            for inst in f.insts(block) {
                 self.e.asm.note(self.slots.arena().step());
                 // The details of a fault, and deopt values, are as good in a slot.
-                let operands = match (&f[inst], f.operands(inst)) {
-                    (Node::Guard { .. }, operands) => &operands[..1],
-                    (Node::Bounds { .. }, operands) => &operands[..2],
-                    (Node::Poll { .. }, _) => &[],
-                    (_, operands) => operands,
+                let operands = match &f[inst] {
+                    Node::Binary { args, .. } => args,
+                    &Node::Guard { args, .. } => &f.list(args)[..1],
+                    &Node::Bounds { args, .. } => &f.list(args)[..2],
+                    Node::Poll { .. } => &[],
+                    _ => f.operands(inst),
                 };
                 for &operand in operands {
-                    let value = self.live.original(operand);
-                    let info = &self.live.values[value];
-                    let exists = info.reg.is_some() | info.status.has_slot();
-                    // The interval of one that only dead code reads may be over.
-                    if exists && info.end >= end && self.place_invariant(value, header, index) {
+                    // Most operands die within the loop. So may one from outside that only dead code reads.
+                    let outlasts = self.live.values[operand].end >= end;
+                    if outlasts && self.place_invariant(operand, header, index) {
                         return;
                     }
                 }
@@ -59,8 +61,14 @@ impl SinglePass<'_, '_> {
         }
     }
 
-    /// Says whether the registers are all taken.
-    fn place_invariant(&mut self, value: Value, header: Block, index: usize) -> bool {
+    /// Gives `operand` a register, if it is from outside the loop and has none yet. Says whether the registers
+    /// are all taken.
+    fn place_invariant(&mut self, operand: Value, header: Block, index: usize) -> bool {
+        let value = self.live.original(operand);
+        let info = &self.live.values[value];
+        if info.reg.is_none() && !info.status.has_slot() {
+            return false;
+        }
         let (class, state) = (self.class(value), &self.entries.states[index]);
         let free = class.allocatable() - state.occupied;
         if class == RegClass::General && free.len() <= LOOP_TEMPORARIES {

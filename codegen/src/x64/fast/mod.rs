@@ -24,8 +24,10 @@ mod intervals;
 mod invariants;
 mod many_roots;
 mod memory;
+mod moves;
 mod registers;
 mod slots;
+mod values;
 mod variables;
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdVec, Vec};
@@ -34,8 +36,9 @@ use crate::Error;
 use crate::analysis::Flow;
 use crate::ir::{Block, Function, Module, Node, Type, Value};
 use crate::x64::{FunctionEmitter, Label, ModuleEmitter, Nullary, RegSet, Size};
-use intervals::{LiveIntervals, Point, Status};
+use intervals::{LiveIntervals, Point};
 use registers::Registers;
+use values::Status;
 
 /// The code that four values of the IR usually take.
 const BYTES_PER_FOUR_VALUES: usize = 22;

@@ -8,7 +8,7 @@
 //! the instruction is done, so a register that is locked and empty is one that the result may take over.
 
 use super::SinglePass;
-use super::intervals::Status;
+use super::values::Status;
 use crate::ir::{Function, Type, Value};
 use crate::x64::{Address, Loc, Reg, RegClass, RegSet, Rm, RmImm, Rvalue, Size, abi};
 
@@ -355,33 +355,5 @@ impl SinglePass<'_, '_> {
         let reg = self.take_for(value);
         self.fetch(reg, first);
         reg
-    }
-}
-
-/// Parallel moves, for edges and calls. Every register that one of them reads is locked first.
-impl SinglePass<'_, '_> {
-    /// Passes `value` in `to`.
-    #[inline]
-    pub(super) fn pass_in(&mut self, to: Reg, value: Value) {
-        if self.register_of(value) != Some(to) {
-            self.move_into(to, value);
-        }
-    }
-
-    /// As [`Self::pass_in`]. If no move reads `to`, this one need not wait for the others.
-    #[inline(never)]
-    pub(super) fn move_into(&mut self, to: Reg, value: Value) {
-        // Making a float may take a temporary, and only the whole group knows which is free.
-        match (RegClass::General.allocatable() - self.locked).contains(to) {
-            true => self.fetch(to, value),
-            false => self.add_move(to.into(), value),
-        }
-    }
-
-    /// Leaves the move of `value` to the emitter's resolver.
-    #[inline(never)]
-    pub(super) fn add_move(&mut self, to: Loc, value: Value) {
-        let from = self.source(value);
-        self.e.add_move(to, from, self.bytes(value));
     }
 }

@@ -126,7 +126,7 @@ impl SinglePass<'_, '_> {
         self.move_in(slot.owner, slot.offset);
     }
 
-    #[inline]
+    #[inline(always)]
     fn move_in(&mut self, owner: Value, offset: i32) {
         self.e.asm.note(self.live.set_slot(owner, offset));
         if let Some(tracker) = self.slots.tracker.first_mut()

@@ -6,8 +6,9 @@
 use stillpoint_mem::{Arena, Fallible, Groups, Vec};
 
 use super::SinglePass;
-use super::intervals::{Point, Status};
+use super::intervals::Point;
 use super::registers::Registers;
+use super::values::Status;
 use crate::ir::Value;
 use crate::x64::{CodePos, Reg};
 
