@@ -50,11 +50,22 @@ impl<'s> CopyBudget<'s> {
         key: impl Fn(Block) -> K,
         arena: &'s Arena<'s>,
     ) -> Fallible<Self> {
+        Self::with_regions(f, flow, &|a, b| key(a) == key(b), arena)
+    }
+
+    /// All passes share this one copy of the sweep.
+    #[inline(never)]
+    fn with_regions(
+        f: &Function<'_>,
+        flow: &Flow<'_>,
+        are_together: &dyn Fn(Block, Block) -> bool,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
         let mut live_out = arena.bits(f.value_count())?;
         for &block in flow.cfg.rpo() {
-            let own = key(block);
             f.for_each_use(block, arena, |value, _| {
-                if f.block_of(value).is_some_and(|home| home != block && key(home) != own) {
+                if f.block_of(value).is_some_and(|home| home != block && !are_together(home, block))
+                {
                     live_out.insert(value);
                 }
             })?;
