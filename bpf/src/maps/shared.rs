@@ -8,7 +8,7 @@ use stillpoint_alloc::Budget;
 use stillpoint_mem::{Allocator, Fallible, Memory, Shared, Vec};
 
 use super::array::Array;
-use super::hash::{Hash, TableShape};
+use super::hash::{HashTable, TableShape};
 #[cfg(feature = "linux")]
 use super::linux::{LinuxTable, targets};
 use super::update::{FREE, Spend, Update};
@@ -23,7 +23,7 @@ use crate::model::{Error, ErrorKind, Limits, MapDefinition, Storage};
 #[repr(u8)]
 pub(super) enum Table<'a> {
     Array(Array<'a>),
-    Hash(Hash<'a>),
+    Hash(HashTable<'a>),
     #[cfg(feature = "linux")]
     Linux(LinuxTable<'a>),
 }
@@ -56,14 +56,17 @@ pub struct SharedMap<'a>(Shared<'a, MapObject<'a>>);
 
 /// What a map takes of its limit when it is made. One that is not built in takes nothing.
 pub(super) fn initial_bytes(map: &MapDefinition, limits: &Limits) -> usize {
+    let of_hash_table = || TableShape::of(map, limits.cpus).initial_bytes(limits.is_reserved);
     match map.kind.storage() {
         None => 0,
         Some(Storage::Array) => ValueLayout::of(map, limits.cpus).bytes(map.max_entries as usize),
         #[cfg(feature = "linux")]
-        Some(Storage::Ids | Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+        Some(Storage::Ids | Storage::LpmTrie | Storage::Queue | Storage::Ring) => {
             LinuxTable::initial_bytes(map, limits)
         }
-        Some(_) => TableShape::of(map, limits.cpus).initial_bytes(limits.is_reserved),
+        Some(Storage::Hash) => of_hash_table(),
+        #[cfg(feature = "linux")]
+        Some(Storage::Targets) => of_hash_table(),
     }
 }
 
@@ -96,10 +99,11 @@ impl<'a> SharedMap<'a> {
         let table = match definition.kind.storage() {
             Some(Storage::Array) => Table::Array(Array::new(&definition, limits.cpus, quota)?),
             #[cfg(feature = "linux")]
-            Some(Storage::Ids | Storage::Prefixes | Storage::Queue | Storage::Ring) => {
+            Some(Storage::Ids | Storage::LpmTrie | Storage::Queue | Storage::Ring) => {
                 Table::Linux(LinuxTable::new(&definition, limits, quota)?)
             }
-            _ => Table::Hash(Hash::new(&definition, limits, quota)?),
+            // The kinds that are left are listed in `initial_bytes`, where a new one does not compile.
+            _ => Table::Hash(HashTable::new(&definition, limits, quota)?),
         };
         let (copies, is_shared) = (definition.copies(limits.cpus), AtomicBool::new(false));
         Shared::new(MapObject { definition, copies, is_shared, table }, quota.memory())

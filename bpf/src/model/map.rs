@@ -20,7 +20,7 @@ pub enum Storage {
     Hash,
     /// A trie of prefixes.
     #[cfg(feature = "linux")]
-    Prefixes,
+    LpmTrie,
     /// A hash table that says where things go, and that only the host writes.
     #[cfg(feature = "linux")]
     Targets,
@@ -89,7 +89,7 @@ impl MapType {
             _ if self.is_array() => Storage::Array,
             _ if self.is_hash() => Storage::Hash,
             #[cfg(feature = "linux")]
-            Self::LPM_TRIE => Storage::Prefixes,
+            Self::LPM_TRIE => Storage::LpmTrie,
             #[cfg(feature = "linux")]
             Self::DEVMAP | Self::DEVMAP_HASH | Self::CPUMAP | Self::XSKMAP => Storage::Targets,
             #[cfg(feature = "linux")]
@@ -291,7 +291,7 @@ impl MapDefinition {
             }
             Storage::Array if key != 4 => Some("the key of an array must be a `u32`"),
             #[cfg(feature = "linux")]
-            Storage::Prefixes if !(5..=260).contains(&key) => {
+            Storage::LpmTrie if !(5..=260).contains(&key) => {
                 Some("the key of an LPM trie must be a `u32` for the length, and then 1 to 256 bytes")
             }
             #[cfg(feature = "linux")]

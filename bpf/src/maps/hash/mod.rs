@@ -76,7 +76,7 @@ impl TableShape {
     }
 }
 
-pub struct Hash<'a> {
+pub struct HashTable<'a> {
     definition: MapDefinition,
     layout: ValueLayout,
     secret: Secret,
@@ -89,7 +89,7 @@ pub struct Hash<'a> {
     census: Census<'a>,
 }
 
-impl<'a> Hash<'a> {
+impl<'a> HashTable<'a> {
     pub fn new(definition: &MapDefinition, limits: &Limits, quota: &Quota<'a>) -> Fallible<Self> {
         Self::of_shape(TableShape::of(definition, limits.cpus), definition, limits, quota)
     }
@@ -106,7 +106,7 @@ impl<'a> Hash<'a> {
         if limits.is_reserved {
             [&nodes, &entries, &cells.pool].iter().try_for_each(|pool| pool.reserve(u32::MAX))?;
         }
-        Ok(Hash {
+        Ok(HashTable {
             definition,
             layout: ValueLayout::of(&definition, limits.cpus),
             secret: Secret::new(limits.secret),

@@ -13,25 +13,25 @@ use crate::maps::update::FREE;
 use crate::model::MapType;
 
 /// A table with one bucket, in which a value is reused as early as it can be.
-fn table(kind: MapType, max_entries: u32, keys: &[u8]) -> Hash<'static> {
+fn table(kind: MapType, max_entries: u32, keys: &[u8]) -> HashTable<'static> {
     let definition = MapDefinition::new(kind, 1, 1, max_entries);
     let shape = TableShape { buckets: 1, ..TableShape::with(&definition, 1, 1, 2) };
-    let table = Hash::of_shape(shape, &definition, &Limits::new(), &quota()).unwrap();
+    let table = HashTable::of_shape(shape, &definition, &Limits::new(), &quota()).unwrap();
     keys.iter().for_each(|&key| set(&table, key, 10 * key, UpdateMode::Any).unwrap());
     table
 }
 
-fn set(table: &Hash, key: u8, value: u8, mode: UpdateMode) -> Result<(), MapError> {
+fn set(table: &HashTable, key: u8, value: u8, mode: UpdateMode) -> Result<(), MapError> {
     table.update(&[key], &Update { mode, ..Update::by_host(&[value]) }, true)
 }
 
-fn get(table: &Hash, key: u8) -> Option<u8> {
+fn get(table: &HashTable, key: u8) -> Option<u8> {
     let mut value = [0];
     table.read(&[key], 0, &mut value, false).ok().map(|()| value[0])
 }
 
 /// Its entries. Every record must be either in use or free, and none may be both.
-fn contents(table: &Hash) -> BTreeMap<u8, u8> {
+fn contents(table: &HashTable) -> BTreeMap<u8, u8> {
     let keys = table.keys(true);
     let entries: BTreeMap<_, _> = keys.map(|key| (key[0], get(table, key[0]).unwrap())).collect();
     assert_eq!(table.census.len(&table.trie.buckets) as usize, entries.len());
@@ -43,9 +43,9 @@ fn contents(table: &Hash) -> BTreeMap<u8, u8> {
 
 /// A race whose `check` gets the table's entries.
 fn race<A: Send + 'static, B: 'static>(
-    new: fn() -> Hash<'static>,
-    first: fn(&Hash<'static>) -> A,
-    second: fn(&Hash<'static>) -> B,
+    new: fn() -> HashTable<'static>,
+    first: fn(&HashTable<'static>) -> A,
+    second: fn(&HashTable<'static>) -> B,
     check: fn(A, B, BTreeMap<u8, u8>),
 ) {
     testing::race(new, first, second, move |a, b, table| check(a, b, contents(table)));
@@ -165,13 +165,13 @@ fn the_place_of_a_key_that_is_seen_to_be_gone_is_free() {
 const ENTRIES: u32 = 64;
 
 /// The most nodes that a search passes in a table with the default secret, of the keys that `choose` gives for that.
-fn depth_with(size: usize, choose: fn(&Hash, usize) -> Vec<[u8; 16]>) -> u32 {
+fn depth_with(size: usize, choose: fn(&HashTable, usize) -> Vec<[u8; 16]>) -> u32 {
     let (mut model, depth) = (Builder::new(), Arc::new(std::sync::Mutex::new(0)));
     model.max_branches = 60_000;
     let result = depth.clone();
     model.check(move || {
         let definition = MapDefinition::new(MapType::HASH, size as u32, 1, ENTRIES);
-        let table = Hash::new(&definition, &Limits::new(), &quota()).unwrap();
+        let table = HashTable::new(&definition, &Limits::new(), &quota()).unwrap();
         let keys = choose(&table, size);
         let keys = keys.iter().map(|key| &key[..size]);
         keys.clone().for_each(|key| table.update(key, &Update::by_host(&[0]), false).unwrap());

@@ -34,7 +34,7 @@ impl<'a> LinuxTable<'a> {
     /// What a table takes when it is made.
     pub(super) fn initial_bytes(map: &MapDefinition, limits: &Limits) -> usize {
         match map.kind.storage() {
-            Some(Storage::Prefixes) => {
+            Some(Storage::LpmTrie) => {
                 PrefixShape::of(map, limits.cpus).initial_bytes(limits.is_reserved)
             }
             Some(Storage::Queue) => QueueShape::of(map, limits.cpus).bytes(),
@@ -47,7 +47,7 @@ impl<'a> LinuxTable<'a> {
     #[inline(never)]
     pub(super) fn new(map: &MapDefinition, limits: &Limits, quota: &Quota<'a>) -> Fallible<Self> {
         match map.kind.storage() {
-            Some(Storage::Prefixes) => {
+            Some(Storage::LpmTrie) => {
                 let shape = PrefixShape::of(map, limits.cpus);
                 LpmTrie::new(shape, limits.is_reserved, quota).map(Self::LpmTrie)
             }

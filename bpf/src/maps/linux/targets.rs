@@ -2,7 +2,7 @@
 //!
 //! All but a `DEVMAP_HASH` and a `HASH_OF_MAPS` are arrays with gaps to Linux, so their keys are below `max_entries`.
 
-use crate::maps::hash::Hash;
+use crate::maps::hash::HashTable;
 use crate::maps::update::{Spend, Update};
 use crate::maps::{MapError, UpdateMode, array};
 use crate::model::{MapDefinition, MapType};
@@ -13,7 +13,7 @@ fn is_hashed(map: &MapDefinition) -> bool {
 
 pub fn update(
     map: &MapDefinition,
-    table: &Hash,
+    table: &HashTable,
     key: &[u8],
     update: &Update,
 ) -> Result<(), MapError> {
@@ -44,7 +44,12 @@ pub fn update(
     table.update(key, &Update { mode, ..*update }, true)
 }
 
-pub fn delete(map: &MapDefinition, table: &Hash, key: &[u8], spend: Spend) -> Result<(), MapError> {
+pub fn delete(
+    map: &MapDefinition,
+    table: &HashTable,
+    key: &[u8],
+    spend: Spend,
+) -> Result<(), MapError> {
     if is_hashed(map) {
         return table.delete(key, true, spend);
     }
