@@ -146,11 +146,11 @@ fn fits_the_stack(mode: &str, budget: usize, inputs: impl IntoIterator<Item = (S
 }
 
 #[test]
-fn loading_and_compiling_take_8_kib_of_stack() {
+fn loading_and_compiling_take_7000_bytes_of_stack() {
     let extremes = painted::extremes().map(|(name, source)| (name.into(), source.into()));
     // The first is by far the largest, so only a full run takes it.
     let extremes = extremes.into_iter().skip(env::var_os("STILLPOINT_FULL").is_none().into());
-    fits_the_stack("compile", 8 << 10, painted::objects().unwrap().into_iter().chain(extremes));
+    fits_the_stack("compile", 7000, painted::objects().unwrap().into_iter().chain(extremes));
 }
 
 #[test]
