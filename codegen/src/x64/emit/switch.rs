@@ -21,24 +21,42 @@ impl FunctionEmitter<'_, '_> {
         if cases.is_empty() {
             return self.asm.jump(default);
         }
+        let has_table = cases.len() >= SMALLEST_TABLE && self.target().allows_jump_tables();
+        if has_table {
+            self.asm.alu(Alu::Xor, Size::S32, temps[1], temps[1]);
+        }
         self.asm.alu_imm(Alu::Cmp, size, index, cases.len() as i32);
         self.asm.branch(Cond::AboveEqual, default);
-        if cases.len() >= SMALLEST_TABLE && self.target().allows_jump_tables() {
+        if has_table {
             self.jump_through_table(index, temps, cases);
         } else {
             self.search(index, cases);
         }
     }
 
-    fn jump_through_table(&mut self, index: Reg, [entry, base]: [Reg; 2], cases: &[Label]) {
-        let (table, asm) = (self.asm.new_label(), &mut self.asm);
-        asm.note(self.jump_tables.extend(cases.iter().map(|&case| (table, case))));
-        asm.mov(Size::S32, entry, index);
+    /// Needs the flags of the test of `index`, and 0 in `entry`. If that test is mispredicted, the first entry is
+    /// read, and not a word that the program chooses.
+    fn jump_through_table(&mut self, index: Reg, [base, entry]: [Reg; 2], cases: &[Label]) {
+        let (table, asm) = (self.table_of(cases), &mut self.asm);
+        asm.cmov(Cond::Below, Size::S32, entry, index);
         asm.lea_relative(base);
         asm.patch_distance(asm.position(), table);
         asm.movsx(Size::S64, entry, Size::S32, Address::new(base, 0).indexed(entry, Scale::X4));
         asm.alu(Alu::Add, Size::S64, entry, base);
         asm.jump_indirect(entry);
+    }
+
+    /// The label of a table of `cases`. The copies of one switch come in a row, and share theirs.
+    fn table_of(&mut self, cases: &[Label]) -> Label {
+        // One entry more than `cases` tells a longer table from an equal one.
+        let recent = &self.jump_tables[self.jump_tables.len().saturating_sub(cases.len() + 1)..];
+        let last = recent.chunk_by(|a, b| a.0 == b.0).next_back();
+        if let Some(last) = last.filter(|last| last.iter().map(|entry| &entry.1).eq(cases)) {
+            return last[0].0;
+        }
+        let table = self.asm.new_label();
+        self.asm.note(self.jump_tables.extend(cases.iter().map(|&case| (table, case))));
+        table
     }
 
     /// Halves the cases until one is left. Each upper half waits for its turn with its label.

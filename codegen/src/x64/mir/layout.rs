@@ -4,7 +4,7 @@
 //! every path runs the same instructions as before. Edges skip empty blocks, and cold blocks go to the
 //! end. A loop that ends in a jump to its top is rotated until it ends in one of its exits, so that an
 //! iteration takes one branch, and its other ways round get their own copy of a small latch. The tops
-//! of the innermost hot loops are aligned.
+//! of the innermost hot loops are aligned. An interpreter's handlers get [their own dispatch](super::dispatch).
 //!
 //! ```text
 //! test: branch -> body, done                jump -> test
@@ -15,6 +15,7 @@
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
+use super::dispatch::copy_dispatches;
 use super::inst::Op;
 use super::{BlockId, ENTRY, MBlock, MFunction};
 
@@ -60,6 +61,7 @@ pub(crate) fn lay_out(code: &mut MFunction<'_>) -> Fallible {
         code.arena.step()?;
         code.blocks[block].next = core::mem::replace(&mut next, block.into());
     }
+    copy_dispatches(code, &order)?;
     order.iter().try_for_each(|&block| copy_small_target(code, block, &positions))
 }
 

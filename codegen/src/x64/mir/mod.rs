@@ -9,6 +9,7 @@
 //! `docs/internals/machine-layer.md` describes each stage.
 
 mod allocate;
+mod dispatch;
 mod emit;
 mod inst;
 mod layout;
