@@ -292,6 +292,13 @@ impl BackwardScan<'_, '_, '_, '_> {
                 self.out.uses[first + position] = self.usage(index, operand)?;
             }
         }
+        // What is written early needs its register while all the inputs are still in theirs.
+        let mut busy = self.live;
+        for early in operands.iter().filter(|operand| operand.role == Role::EarlyDef) {
+            let class = self.state[early.value].kind.class() as usize;
+            busy[class] += 1;
+            self.needs.pressure[class] = self.needs.pressure[class].max(busy[class]);
+        }
         operands.iter().for_each(|def| self.propagate_hints(def, first, operands));
         Ok(())
     }

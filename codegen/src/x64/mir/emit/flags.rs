@@ -7,7 +7,7 @@ use super::{InstView, MirEmitter, RmImm};
 use crate::regalloc::Assigned;
 use crate::x64::mir::inst::{Comparison, FlagTest, InputKind, InstForm, Op, Placed};
 use crate::x64::mir::{BlockId, ENTRY, InstId, MFunction};
-use crate::x64::{Alu, Cond, RegClass, RegSet};
+use crate::x64::{Alu, Cond, RegClass};
 
 /// How many moves may stand between a test and the instruction whose flags it takes.
 const MOST_MOVES: usize = 2;
@@ -85,8 +85,8 @@ impl MirEmitter<'_, '_, '_> {
             .filter(|&&last| matches!(self.code.insts[last].form.op, Op::Branch(_)))
     }
 
-    /// Whether `inst` is a move that changes neither the flags nor a register in `read`.
-    fn is_harmless_move(&self, inst: InstId, read: RegSet) -> bool {
+    /// Whether `inst` is a move that changes neither the flags nor any of `inputs`.
+    fn is_harmless_move(&self, inst: InstId, inputs: &[Placed]) -> bool {
         let code = self.code;
         let (Op::Move, [to, from]) = (code.insts[inst].form.op, code.placed_of(inst)) else {
             return false;
@@ -100,16 +100,15 @@ impl MirEmitter<'_, '_, '_> {
             }
             Assigned::Slot(_) => false,
         };
-        keeps_flags && to.at.reg().is_none_or(|to| !read.contains(to))
+        keeps_flags && !is_among(to, inputs)
     }
 
     fn has_flags(&self, test: FlagTest, inst: &InstView<'_>) -> bool {
-        let Some(inputs) = compared_registers(inst.form, inst.all) else { return false };
-        let read: RegSet = inputs.iter().filter_map(|input| input.at.reg()).collect();
+        let Some(inputs) = compared_operands(inst.form, inst.all) else { return false };
         let code = self.code;
         let earlier = &code.sequence[code.blocks[self.block].insts.start as usize..self.index];
         let mut recent = earlier.iter().rev().chain(self.sole_branch()).take(MOST_MOVES + 1);
-        let Some(&setter) = recent.find(|&&inst| !self.is_harmless_move(inst, read)) else {
+        let Some(&setter) = recent.find(|&&inst| !self.is_harmless_move(inst, inputs)) else {
             return false;
         };
         let (form, operands) = (&code.insts[setter].form, code.placed_of(setter));
@@ -135,27 +134,30 @@ impl MirEmitter<'_, '_, '_> {
             | Op::Branch(earlier) => {
                 (earlier.by, form.size, form.inputs, form.immediate)
                     == (test.by, inst.form.size, inst.form.inputs, inst.form.immediate)
-                    && compared_registers(form, operands) == Some(inputs)
+                    && compared_operands(form, operands) == Some(inputs)
                     // The earlier test may itself have made do with the zero flag of some result.
                     && (reads_only_zero(test) || !reads_only_zero(earlier))
-                    && !(form.has_result && operands[0].at.reg().is_some_and(|to| read.contains(to)))
+                    && !(form.has_result && is_among(&operands[0], inputs))
             }
             _ => false,
         }
     }
 }
 
+fn is_among(written: &Placed, inputs: &[Placed]) -> bool {
+    inputs.iter().any(|input| input.at == written.at)
+}
+
 fn reads_only_zero(test: FlagTest) -> bool {
     matches!(test.cond, Cond::Equal | Cond::NotEqual)
 }
 
-/// The operands of a test, if it reads no memory.
-fn compared_registers<'o>(form: &InstForm, operands: &'o [Placed]) -> Option<&'o [Placed]> {
+/// The operands of a test, if it reads no memory but spill slots.
+fn compared_operands<'o>(form: &InstForm, operands: &'o [Placed]) -> Option<&'o [Placed]> {
     let count = match form.inputs {
         [InputKind::Operand, InputKind::Operand] => 2,
         [InputKind::Operand, InputKind::Immediate] => 1,
         _ => return None,
     };
-    let inputs = &operands[form.has_result.into()..][..count];
-    inputs.iter().all(|input| input.at.reg().is_some()).then_some(inputs)
+    Some(&operands[form.has_result.into()..][..count])
 }

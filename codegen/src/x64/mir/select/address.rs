@@ -38,7 +38,7 @@ impl Selector<'_, '_> {
     pub(super) fn addressing(&self, addr: Value, mut offset: Displacement) -> Addressing {
         let addr = self.shed_constants(addr, 0, &mut offset);
         match self.terms(addr) {
-            Some(terms) if !self.info[addr].as_number && self.is_near(addr) => {
+            Some(terms) if self.may_fold(addr) => {
                 let terms = terms.map(|term| self.shed_constants(term, 0, &mut offset));
                 let [base, index] = self.base_first(terms);
                 let (index, scale) = self.scaled(index).unwrap_or((index, Scale::X1));
@@ -62,6 +62,14 @@ impl Selector<'_, '_> {
             base: fixed.is_none().then(|| self.through(base)).into(),
             index: index.into(),
         }
+    }
+
+    /// Whether the root may do the work of `term`, a sum or a shift. That must not bring it into a loop.
+    fn may_fold(&self, term: Value) -> bool {
+        let is_inside =
+            |this| self.f.block_of(term).is_some_and(|at| self.loops.contains(this, at));
+        !self.info[term].as_number
+            && (self.is_near(term) || self.current_loop.is_none_or(is_inside))
     }
 
     /// `offset` as a displacement, unless it is too large for one or has to be blinded.
@@ -126,6 +134,6 @@ impl Selector<'_, '_> {
             return None;
         };
         let scale = Scale::of_shift(self.f.constant_of(count)?)?;
-        (!self.info[value].as_number && self.is_near(value)).then_some((index, scale))
+        self.may_fold(value).then_some((index, scale))
     }
 }

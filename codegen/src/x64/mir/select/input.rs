@@ -86,12 +86,19 @@ impl Selector<'_, '_> {
 
     /// Whether the definition of an `i64` shows that its upper half is clear.
     fn is_narrow(&self, value: Value) -> bool {
-        match self.f[value] {
+        let is_plainly = |value| match self.f[value] {
             Node::Load { access, .. } => access.size() <= 4 && !access.is_signed(),
+            Node::Unary { op, .. } => op == UnaryOp::Zext,
             Node::Binary { op, args } if let Some(c) = self.f.constant_of(args[1]) => {
                 op == BinaryOp::Shr && c % 64 >= 32 || op == BinaryOp::And && c >> 32 == 0
             }
             _ => false,
+        };
+        match self.f[value] {
+            Node::Binary { op: BinaryOp::Or | BinaryOp::Xor, args } => {
+                args.into_iter().all(is_plainly)
+            }
+            _ => is_plainly(value),
         }
     }
 

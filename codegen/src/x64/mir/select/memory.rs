@@ -10,6 +10,9 @@ use crate::x64::mir::inst::{Base, Mode, Op};
 use crate::x64::mir::memory::{Effect, MemRegion, MemoryOperand};
 use crate::x64::{Alu, BinaryForm, ConvertOp, Displacement, Reg, Scale, Size};
 
+/// How many instructions before its user a volatile load may be, and still be folded into it.
+const VOLATILE_REACH: usize = 6;
+
 /// What a load or a store of the IR touches.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct IrAccess {
@@ -19,12 +22,14 @@ pub(super) struct IrAccess {
 }
 
 impl IrAccess {
-    /// Its first `size` bytes, if it has as many.
+    /// Its first `size` bytes, if it has as many. A volatile access keeps its size.
     pub fn narrowed(self, size: Size) -> Option<IrAccess> {
         let IrAccess { access, .. } = self;
         let narrow = access.resized(size.bytes());
         let narrow = if access.is_aligned() { narrow.aligned() } else { narrow };
-        (access.size() >= size.bytes()).then_some(IrAccess { access: narrow, ..self })
+        let is_cut = access.size() > size.bytes();
+        (access.size() >= size.bytes() && !(is_cut && access.is_volatile()))
+            .then_some(IrAccess { access: narrow, ..self })
     }
 
     pub fn size(self) -> Size {
@@ -36,6 +41,14 @@ impl Selector<'_, '_> {
     /// `mem` as an input of the next instruction, which gets its memory operand here.
     pub(super) fn touch(&mut self, mem: IrAccess, effect: Effect) -> Fallible<MInput> {
         let IrAccess { access, addr, offset } = mem;
+        let reads_for_other = match self.f[self.root] {
+            Node::Load { .. } | Node::Atomic { .. } | Node::CompareExchange { .. } => false,
+            _ => effect != Effect::Store,
+        };
+        if access.is_volatile() && reads_for_other {
+            let load = self.last_access().expect("only that load may be folded");
+            self.info[load].folded = true;
+        }
         let addressing = match self.displacement(offset) {
             Some(offset) => self.addressing(addr, offset),
             None => {
@@ -68,8 +81,22 @@ impl Selector<'_, '_> {
     pub(super) fn foldable(&self, value: Value) -> Option<IrAccess> {
         let Node::Load { access, addr, offset } = self.f[value] else { return None };
         let (info, root) = (self.info[value], self.info[self.root]);
-        let movable = info.uses == 1 && !info.demanded && info.writes == root.writes;
-        (movable && !access.is_volatile()).then_some(IrAccess { access, addr, offset })
+        let movable = info.uses == 1
+            && !info.demanded
+            && match access.is_volatile() {
+                true => self.last_access() == Some(value),
+                false => info.writes == root.writes,
+            };
+        movable.then_some(IrAccess { access, addr, offset })
+    }
+
+    /// The last load or instruction with an effect before the root, if it is close. If that is a volatile load,
+    /// doing it in the root moves it past no other access, and no fault.
+    fn last_access(&self) -> Option<Value> {
+        let earlier = core::iter::successors(self.f.prev(self.root), |&inst| self.f.prev(inst));
+        earlier
+            .take(VOLATILE_REACH)
+            .find(|&inst| self.f[inst].has_effect() || matches!(self.f[inst], Node::Load { .. }))
     }
 
     /// `value` without a change of width that only the root sees, when the root reads at most 32 bits.
@@ -144,11 +171,12 @@ impl Selector<'_, '_> {
     fn as_update(&self, mem: IrAccess, value: Value) -> Option<(Alu, Value)> {
         let Node::Binary { op, args: [left, right] } = self.f[value] else { return None };
         let BinaryForm::Alu(alu) = BinaryForm::of(op) else { return None };
-        self.sole(value).filter(|_| op != BinaryOp::Offset && !mem.access.is_volatile())?;
+        self.sole(value).filter(|_| op != BinaryOp::Offset)?;
         let is_old = |operand| {
             self.foldable_as(operand, mem.size()).is_some_and(|old| {
-                (old.addr, old.offset, old.access.class())
-                    == (mem.addr, mem.offset, mem.access.class())
+                let key =
+                    |it: IrAccess| (it.addr, it.offset, it.access.class(), it.access.is_volatile());
+                key(old) == key(mem)
             })
         };
         match is_old(left) {

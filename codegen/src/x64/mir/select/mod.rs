@@ -173,7 +173,8 @@ impl Selector<'_, '_> {
         })?;
         for inst in f.insts_rev(block).skip(1 + usize::from(tail_call.is_some())) {
             self.code.arena.step()?;
-            if self.info[inst].demanded | f[inst].has_effect() {
+            let UseInfo { demanded, folded, .. } = self.info[inst];
+            if demanded | (f[inst].has_effect() & !folded) {
                 self.backward(inst, Self::select_root)?;
             }
         }

@@ -23,6 +23,8 @@ pub(super) struct UseInfo {
     pub dirty: bool,
     /// An instruction that has been selected reads it.
     pub demanded: bool,
+    /// A volatile load that its user does, and that so needs no code of its own.
+    pub folded: bool,
 }
 
 /// The facts about the values of the blocks in `order`, and how many instructions those have.
