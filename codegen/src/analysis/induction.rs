@@ -114,6 +114,15 @@ impl<'v> LoopView<'v> {
         [(cond, a, b), (cond.swapped(), b, a)].into_iter().find(|it| self.is_invariant(it.2))
     }
 
+    /// The edges that leave the loop, other than from or to a cold block.
+    #[cfg(feature = "opt")]
+    pub fn hot_exits(self) -> impl Iterator<Item = crate::ir::Edge> {
+        let (f, loops) = (self.f, &self.flow.loops);
+        let blocks = loops.order()[loops.span(self.id)].iter().filter(|&&it| !f.blocks[it].cold);
+        let leaves = move |to| !self.contains(to) && !f.blocks[to].cold;
+        blocks.flat_map(|&block| f.out_edges(block)).filter(move |&edge| leaves(f.edges[edge].to))
+    }
+
     /// What must hold against an invariant to stay in the loop, if `block` ends with a branch out.
     pub fn exit_test(self, block: Block) -> Option<Relation> {
         let Node::Branch { cond } = self.f[self.f.terminator(block)] else { return None };

@@ -45,17 +45,21 @@ impl BlockCost {
     }
 }
 
-/// The most that one entry into a loop does, the loops in it included. `u64::MAX` stands for unknown.
+/// The most that one entry into a loop does with no poll, the loops in it included. `u64::MAX` stands for
+/// unknown.
 #[derive(Clone, Copy)]
 pub(crate) struct LoopCost {
     /// Its trip count, times the largest such product among the loops in it.
     pub trips: u64,
     pub work: u64,
+    /// The same two for one trip.
+    pub per_trip: (u64, u64),
     pub calls_compiled_code: bool,
 }
 
 impl LoopCost {
-    const EMPTY: LoopCost = LoopCost { trips: 1, work: 0, calls_compiled_code: false };
+    const EMPTY: LoopCost =
+        LoopCost { trips: 1, work: 0, per_trip: (1, 0), calls_compiled_code: false };
 
     fn add(&mut self, block: BlockCost) {
         self.work += block.work;
@@ -70,6 +74,7 @@ impl LoopCost {
         LoopCost {
             trips: trips.saturating_mul(self.trips),
             work: trips.saturating_mul(self.work),
+            per_trip: (self.trips, self.work),
             ..self
         }
     }
@@ -80,21 +85,13 @@ impl LoopCost {
     }
 }
 
-/// The cost of a loop that has no other in it.
-#[cfg(feature = "opt")]
-pub(crate) fn of_innermost_loop(this: LoopView<'_>, arena: &Arena<'_>) -> Fallible<LoopCost> {
-    let (loops, mut trip) = (&this.flow.loops, LoopCost::EMPTY);
-    for &block in &loops.order()[loops.span(this.id)] {
-        trip.add(BlockCost::of(this.f, block, arena)?);
-    }
-    Ok(trip.repeated(this))
-}
-
-/// The cost of each loop. Every block of a loop counts in every trip, whichever way it branches.
+/// The cost of each loop. Every block of a loop counts in every trip, whichever way it branches. An inner loop
+/// that is not short polls in each of its trips, and so counts as one.
 pub(crate) fn of_loops<'s>(
     f: &Function<'_>,
     flow: &Flow<'_>,
     blocks: &Table<'_, Block, BlockCost>,
+    strategy: &Strategy,
     arena: &'s Arena<'s>,
 ) -> Fallible<Table<'s, Loop, LoopCost>> {
     let mut costs = arena.table(flow.loops.ids().len(), LoopCost::EMPTY)?;
@@ -106,9 +103,12 @@ pub(crate) fn of_loops<'s>(
         arena.step()?;
         costs[this] = costs[this].repeated(LoopView { f, flow, id: this });
         if let (Some(parent), inner) = (flow.loops.parent(this), costs[this]) {
+            let polls = !inner.is_short(strategy, strategy.unpolled_work.into())
+                && !f.blocks[flow.loops.header(this)].no_polls;
+            let (trips, work) = if polls { inner.per_trip } else { (inner.trips, inner.work) };
             let outer = &mut costs[parent];
-            outer.trips = outer.trips.max(inner.trips);
-            outer.work = outer.work.saturating_add(inner.work);
+            outer.trips = outer.trips.max(trips);
+            outer.work = outer.work.saturating_add(work);
             outer.calls_compiled_code |= inner.calls_compiled_code;
         }
     }

@@ -91,7 +91,7 @@ pub(super) fn poll_sites<'s>(
         module,
         flow,
         strategy,
-        costs: work::of_loops(f, flow, &blocks, arena)?,
+        costs: work::of_loops(f, flow, &blocks, strategy, arena)?,
         blocks,
         prepaid: arena.bits(flow.loops.ids().len())?,
         polled_since: arena.table(f.blocks.len(), 0)?,
@@ -175,22 +175,28 @@ impl Scheduler<'_, '_> {
         let is_prepaid =
             |this| loops.parent(this).is_some_and(|around| self.prepaid.contains(around));
         let natural = LoopView::closed_at(f, self.flow, head).map(|this| this.id);
-        if let Some(this) = natural.filter(|&this| is_prepaid(this)) {
-            self.prepaid.insert(this);
-            return Ok(debt);
-        }
-
         let is_covered = |&edge: &Edge| {
             let polls = self.polled_since[f.edges[edge].from] > self.flow.cfg.rpo_index(head);
             self.is_exempt(edge) || polls && this.is_some_and(|this| closes(this, edge))
         };
         let needs_poll = self.strategy.back_edge_polls && !back_edges.iter().all(is_covered);
+        if let Some(this) = natural.filter(|&this| is_prepaid(this)) {
+            // The loop around has paid for all of a short one, and for one trip of any other. The debt
+            // stays, since that loop may go round all its trips after this poll.
+            if needs_poll && !self.costs[this].is_short(self.strategy, self.bound()) {
+                self.sites.push(PollSite::Head(head))?;
+            }
+            self.prepaid.insert(this);
+            return Ok(debt);
+        }
         if let Some(this) = natural.filter(|&this| needs_poll && self.is_short(this)) {
             return self.prepay(this, entries);
         }
         if needs_poll {
             self.sites.push(PollSite::Head(head))?;
-            return Ok(Debt::default());
+            let around = this.map_or(loops.innermost(head), |this| loops.parent(this));
+            let is_paid = around.is_some_and(|around| self.prepaid.contains(around));
+            return Ok(if is_paid { debt } else { Debt::default() });
         }
         // What comes round the back edges is not known yet, but it is no worse than a call's.
         let is_unwinding = natural.is_none_or(|this| self.costs[this].calls_compiled_code);

@@ -79,7 +79,7 @@ pub struct Strategy {
     /// Make every call a safepoint, but for a leaf's. Without this, the client promises that nothing
     /// moves during a call that it has not marked as a statepoint.
     pub call_safepoints: bool,
-    /// A loop has a poll unless its trip count, times those of the loops in it, is known to be
+    /// A loop has a poll unless its trip count, times those of the loops in it that have none, is known to be
     /// under this.
     pub unpolled_trips: u32,
     /// About how many instructions the loops without a poll may take together, from one poll to the

@@ -26,6 +26,7 @@ mod ranges;
 mod selects;
 mod speculate;
 mod stride;
+mod strips;
 mod switches;
 mod thread;
 mod unroll;

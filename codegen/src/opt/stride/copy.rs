@@ -185,10 +185,11 @@ impl Copier<'_, '_> {
         // As one plus the rest, which lets the placing of polls see that the count does not wrap.
         let beyond = self.binary(Sub, distance, least)?;
         let more = self.binary_imm(Shr, beyond, stride.ilog2().into())?;
-        let more = self.convert(more, Type::I64)?;
-        let most = self.f.constant(Type::I64, self.plan.strip / self.plan.factor as u64 - 1)?;
+        let ty = self.f.ty(more);
+        let most = self.f.constant(ty, self.plan.strip / self.plan.factor as u64 - 1)?;
         let args = [self.compare((Ult, more, most))?, more, most];
-        let more = self.append(Node::Select { args }, Type::I64, self.place)?;
+        let more = self.append(Node::Select { args }, ty, self.place)?;
+        let more = self.convert(more, Type::I64)?;
         self.binary_imm(Add, more, 1)
     }
 
@@ -211,14 +212,22 @@ impl Copier<'_, '_> {
         Ok(())
     }
 
-    /// Takes from each size the distance that its position travels in a round, or makes it 0.
+    /// The width of a mask for all that `check` reaches in a round, unless that is too much for one.
+    fn round_width(&self, check: &IvTest) -> Result<u8, u64> {
+        let travel = check.slope.unsigned_abs() * (self.plan.factor as u64 - 1);
+        let width = travel + u64::from(check.lead) + 1;
+        u8::try_from(width).map_err(|_| width)
+    }
+
+    /// Where a round reaches too far for a mask's width, takes that distance from the size, or makes it 0.
     fn shorten_sizes(&mut self) -> Fallible {
         for check in &self.plan.checks {
-            let travel = check.slope.unsigned_abs() * (self.plan.factor as u64 - 1);
             let mut size = check.limit;
-            if travel != 0 && Bounded::of(self.f, check.inst).is_some() {
+            if let (Err(width), Some(_)) =
+                (self.round_width(check), Bounded::of(self.f, check.inst))
+            {
                 let [travel, zero] =
-                    [self.f.constant(Type::I64, travel)?, self.f.constant(Type::I64, 0)?];
+                    [self.f.constant(Type::I64, width - 1)?, self.f.constant(Type::I64, 0)?];
                 let args =
                     [self.compare((Ult, size, travel))?, zero, self.binary(Sub, size, travel)?];
                 size = self.append(Node::Select { args }, Type::I64, self.place)?;
@@ -229,14 +238,15 @@ impl Copier<'_, '_> {
     }
 
     /// Copies the plan's check at `index` as a mask: the head has made the check, but a processor may
-    /// mispredict that or the copy's count. The first iteration masks the lowest position of the round by the
-    /// shortened size, so the others are inside too, or as far outside as that one.
+    /// mispredict that or the copy's count. The first iteration masks all that the round reaches, from its
+    /// lowest position, so the others are inside too, or as far outside as that one.
     fn copy_mask(&mut self, index: usize, span: Bounded, iteration: i64) -> Fallible {
         let IvTest { inst, slope, .. } = self.plan.checks[index];
         let lowest = (slope * (self.plan.factor as i64 - 1)).min(0);
         if iteration == 0 {
             let position = self.binary_imm(Add, self.mapped(span.position), lowest as u64)?;
-            let mask = Bounded { position, size: self.spans[index], ..span }.mask();
+            let width = self.round_width(&self.plan.checks[index]).unwrap_or(1);
+            let mask = Bounded { position, width, size: self.spans[index] }.mask();
             self.spans[index] = self.append(mask, Type::I64, self.f.place_of(inst))?;
         }
         let position =

@@ -15,7 +15,7 @@
 //!
 //! Needs a loop with one way in and one back edge, whose invariants have been hoisted. Guarantees the
 //! same stores and the same fault, and that each bounds check which the copy drops has a mask there. One
-//! mask serves all the iterations of a round.
+//! mask serves all the iterations of a round, which `checks` may merge with those of its neighbours.
 
 mod affine;
 mod copy;
@@ -66,6 +66,8 @@ struct StripPlan<'s> {
     extended: Extended,
     /// How many iterations one round of the copy does.
     factor: usize,
+    /// Whether it may well end before its count does.
+    is_search: bool,
 }
 
 #[inline(never)]
@@ -74,7 +76,12 @@ pub(crate) fn stride_loops(Unit { f, module, flow, arena }: Unit) -> Fallible {
         return Ok(());
     }
     let strategy = &module.strategy_of(f.id).copied().unwrap_or_default();
-    if copy_loops(f, flow.get(f)?, strategy, arena)? { super::clean_up(f, arena) } else { Ok(()) }
+    let is_called = module.declaration(f.id).internal;
+    if copy_loops(f, flow.get(f)?, strategy, is_called, arena)? {
+        super::clean_up(f, arena)
+    } else {
+        Ok(())
+    }
 }
 
 /// Says whether any loop was fit.
@@ -82,13 +89,17 @@ fn copy_loops(
     f: &mut Function<'_>,
     flow: &Flow<'_>,
     strategy: &Strategy,
+    is_called: bool,
     arena: &Arena<'_>,
 ) -> Fallible<bool> {
     let mut copies: Table<Loop, Packed<Block>> =
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
     let mut plans = arena.vec();
     for this in flow.loops.ids() {
-        plans.extend(StripPlan::new(f, flow, this, strategy).map(|plan| (this, plan)))?;
+        let plan = StripPlan::new(f, flow, this, strategy);
+        // A search that is made often is mostly over before it has repaid the head.
+        let is_busy = flow.loops.parent(this).is_some() || is_called;
+        plans.extend(plan.filter(|it| !(is_busy && it.is_search)).map(|plan| (this, plan)))?;
     }
     for (this, plan) in &plans {
         copies[*this] = copy::build(f, plan, arena)?.into();
@@ -167,14 +178,18 @@ impl<'s> StripPlan<'s> {
         // Each guard goes with its comparison, and the copy has a count of its own.
         let guards = checks.iter().filter(|check| Bounded::of(f, check.inst).is_none()).count();
         let left = size.saturating_sub(checks.len() + guards + 2).max(1);
-        let most = if blocks.len() == 1 { MAX_FACTOR } else { 1 };
+        let is_search =
+            this.hot_exits().any(|edge| !is_taken_over(f.terminator(f.edges[edge].from)));
+        let most = if is_search { 1 } else { MAX_FACTOR };
         let factor = 1 << (MAX_UNROLLED / left).clamp(1, most).ilog2();
         // The iterations of a round can share a mask, if the head has shown that it will let them all through.
-        let masks = insts().filter(|&inst| factor > 1 && matches!(f[inst], Node::Mask { .. }));
+        let masks = this.spine().flat_map(|block| f.insts(block));
+        let masks = masks.filter(|&inst| factor > 1 && matches!(f[inst], Node::Mask { .. }));
         let room = MAX_CHECKS - checks.len();
         checks.extend(masks.filter_map(|inst| affine.span_test(inst)).take(room));
         let extended = affine.extended;
-        let plan = StripPlan { blocks, entry, back, exit, strip, checks, extended, factor };
+        let plan =
+            StripPlan { blocks, entry, back, exit, strip, checks, extended, factor, is_search };
         (factor > 1 || !plan.checks.is_empty()).then_some(plan)
     }
 }
