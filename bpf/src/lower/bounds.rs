@@ -152,8 +152,11 @@ impl BoundsTest {
             return Ok(Self::of(operands, shift, rest + moved * scale));
         }
         let size = e.size(at)?;
-        if shift != 0 && reach < scale && sizes.is_aligned(scale as u32) {
-            // 2. The owner is whole elements, and the access stays in one:
+        if shift != 0
+            && reach < scale
+            && (i64::from(width) == scale || sizes.is_aligned(scale as u32))
+        {
+            // 2. The access stays in one element, and it is the whole of that or the owner is whole elements:
             //        value + steps < size / scale.
             //    All the fields of an element have this same test, so the opt tier keeps one.
             let position = e.add_imm(index.value, steps)?;

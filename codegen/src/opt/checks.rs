@@ -147,15 +147,19 @@ impl Merger<'_> {
         let [_, .., (last, _)] = *self.group else { return Ok(None) };
         let slow = whole.can_fault.then(|| self.copy(f, first, last)).transpose()?;
         let span = whole.span(f, first)?;
-        let mut cut = None;
+        let (mut cut, mut mask, mut origin) = (None, span.mask(), whole.start);
         if let Some(slow) = slow {
             self.budget -= length;
+            // The mask makes the same comparison, and so can take over the branch's flags. There is a lead
+            // only if the size is no constant, and nothing folds it to one before `expand`: the `and` that it
+            // would then make could give less than the lead.
             let limited = self.expander.limited(f, span, first)?;
             cut = Some((limited.test(f, first)?, slow));
+            (mask, origin) = (limited.mask(), origin + i64::from(limited.lead));
         }
-        let masked = f.insert(span.mask(), Type::I64, first)?;
+        let masked = f.insert(mask, Type::I64, first)?;
         for &(member, start) in &self.group {
-            let args = [masked, f.constant(Type::I64, (start - whole.start) as u64)?];
+            let args = [masked, f.constant(Type::I64, (start - origin) as u64)?];
             f.set(member, Node::Binary { op: BinaryOp::Add, args });
         }
         Ok(cut)
@@ -198,11 +202,17 @@ impl Merger<'_> {
         self.copies.clear();
         let mut inst = first;
         loop {
-            // With a sum of its own here, the hot path need not compute it.
+            // With a sum and a shift of its own here, the hot path need not compute them.
             if let Some(Bounded { position, .. }) = Bounded::of(f, inst)
                 && f.split_constant(position).0 != position
                 && self.copies.get(&position).is_none()
             {
+                let index = f.split_constant(position).0;
+                if matches!(f[index], Node::Binary { op: BinaryOp::Shl, .. })
+                    && self.copies.get(&index).is_none()
+                {
+                    self.copy_inst(f, index, slow)?;
+                }
                 self.copy_inst(f, position, slow)?;
             }
             let copy = self.copy_inst(f, inst, slow)?;

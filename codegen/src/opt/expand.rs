@@ -49,11 +49,16 @@ impl Bounded {
 #[derive(Clone, Copy)]
 pub(super) struct Limited {
     tested: Value,
-    lead: u8,
+    pub lead: u8,
     limit: Value,
 }
 
 impl Limited {
+    /// The mask of `tested`.
+    pub fn mask(self) -> Node {
+        Node::Mask { width: 1, args: [self.tested, self.limit] }
+    }
+
     /// Inserts the comparison, with any constant on the right.
     pub fn test(self, f: &mut Function<'_>, before: Value) -> Fallible<Value> {
         let (cond, args) = match f.constant_of(self.tested) {
@@ -125,7 +130,7 @@ impl<'s> Expander<'s> {
         let Limited { tested, lead, limit } = limited;
         let mut masked = match f.constant_of(limit).filter(|limit| limit.is_power_of_two()) {
             Some(limit) => with_constant(f, And, tested, limit - 1)?,
-            None => Node::Mask { width: 1, args: [tested, limit] },
+            None => limited.mask(),
         };
         if lead != 0 {
             let last = f.insert(masked, Type::I64, inst)?;

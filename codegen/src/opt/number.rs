@@ -42,26 +42,31 @@ const PROBES: usize = 24;
 #[derive(Clone, Copy)]
 struct Bucket {
     inst: Packed<Value>,
-    /// See [`tag_of`].
-    tag: u32,
+    tag: Tag,
 }
 
-const VACANT: Bucket = Bucket { inst: Packed::NONE, tag: 0 };
+/// A hash of a key, and the version of memory that goes with it. That is kept whole, since an instruction's key
+/// may change after it has been entered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Tag {
+    hash: u32,
+    version: Version,
+}
 
-/// A hash of `key` and `version`. With equal keys, it is equal only if the versions are.
+const VACANT: Bucket = Bucket { inst: Packed::NONE, tag: Tag { hash: 0, version: 0 } };
+
 #[inline(always)]
-fn tag_of(key: Node, version: Version) -> u32 {
+fn tag_of(key: Node, version: Version) -> Tag {
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
     let hash = (key.summary().wrapping_mul(GOLDEN) >> 32) as u32;
-    // The factor is odd, so no two versions give one product.
-    hash.wrapping_add(version.wrapping_mul(GOLDEN as u32))
+    Tag { hash: hash.wrapping_add(version.wrapping_mul(GOLDEN as u32)), version }
 }
 
 /// The first bucket that is vacant or that `is_match` accepts, of those where `tag` may be. The probing is
 /// quadratic.
 #[inline(always)]
-fn probe(table: &mut [Bucket], tag: u32, is_match: impl Fn(Value) -> bool) -> Option<&mut Bucket> {
-    let mut at = tag as usize;
+fn probe(table: &mut [Bucket], tag: Tag, is_match: impl Fn(Value) -> bool) -> Option<&mut Bucket> {
+    let mut at = tag.hash as usize;
     for step in 0..PROBES {
         at &= table.len() - 1;
         let bucket = table[at];
@@ -297,4 +302,17 @@ pub(super) fn taken_edge(f: &Function<'_>, block: Block) -> Option<Edge> {
         _ => return None,
     };
     Some(edges.at(index.min(edges.len() as u64 - 1) as usize))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Bucket, Function, Tag, VACANT, probe};
+
+    #[test]
+    fn an_entry_of_another_version_is_not_found_though_its_hash_and_its_key_match() {
+        let (mut table, tag) = ([VACANT; 4], Tag { hash: 1, version: 1 });
+        table[1] = Bucket { inst: Function::CONTEXT.into(), tag };
+        let mut finds = |tag| probe(&mut table, tag, |_| true).is_some_and(|it| it.inst.is_some());
+        assert!(finds(tag) && !finds(Tag { version: 2, ..tag }));
+    }
 }

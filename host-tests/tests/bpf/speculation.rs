@@ -129,6 +129,39 @@ fn merged_and_hoisted_checks_leave_their_masks() {
     check("", &format!("{body} return all;"), &[40]);
 }
 
+/// Each loop is behind a test of the length, which gives it a window.
+#[test]
+fn a_window_is_masked_and_so_is_each_position_in_it() {
+    let in_loop = |length: u32, read: &str| {
+        format!(
+            "volatile u8 *p = mem; u8 all = 0; if (len < {length}) return 0;
+             for (u64 k = 0; k != 2 + p[9]; k++) all |= {read}; return all;"
+        )
+    };
+    check("", &in_loop(200, "p[150]"), &[0]);
+    check("", &in_loop(256, "p[p[0]]"), &[100]);
+    // These two windows are inside the object. Only the second has a length that is a power of two.
+    for length in [60, 64] {
+        let read = format!("(i = *(volatile u64 *)p) < {length} - 20 ? p[i + 20] : 0");
+        check("", &in_loop(length, &read), &[44]);
+        let read = format!("(i = *(volatile u64 *)p) < {length} ? p[i] : 0");
+        check("", &in_loop(length, &read), &[64]);
+    }
+}
+
+#[test]
+fn a_mask_of_an_index_stops_at_the_last_whole_element() {
+    check("", "return ((volatile u32 *)mem)[(u32)i] >> 24;", &[16, 40]);
+}
+
+#[test]
+fn the_iterations_of_a_round_share_a_mask_that_covers_them_all() {
+    // It falls, so that only its first round reaches past the end.
+    let body = "volatile u8 *p = mem; u8 all = 0;
+                for (u64 k = len / 2; k != 0; k--) all |= p[i + k]; return all;";
+    check("", body, &[33]);
+}
+
 #[test]
 fn globals_are_masked() {
     let globals = "u8 table[16]; u8 secret[400] = { 1 };";

@@ -7,7 +7,7 @@ use stillpoint_mem::{Arena, BitSet, Fallible};
 
 use super::{REFRESH_DEPTH, Ranges};
 use crate::analysis::Interval;
-use crate::ir::{Function, MAX_BOUNDED_SIZE, Node, Value};
+use crate::ir::{BinaryOp, Function, MAX_BOUNDED_SIZE, Node, Value};
 use crate::opt::expand::Bounded;
 
 /// The arithmetic that the sizes of checks are computed by.
@@ -32,6 +32,24 @@ pub(super) fn size_computations<'s>(
     Ok(found)
 }
 
+/// The result of a mask may be shifted by this much.
+pub(super) const MAX_SHIFT: u64 = 7;
+
+/// `value` as another that is shifted by at most `most`, perhaps by nothing.
+pub(super) fn shifted(f: &Function<'_>, op: BinaryOp, value: Value, most: u64) -> (Value, u64) {
+    match f[value] {
+        Node::Binary { op: found, args: [x, by] } if found == op => {
+            f.constant_of(by).filter(|&by| by <= most).map_or((value, 0), |by| (x, by))
+        }
+        _ => (value, 0),
+    }
+}
+
+/// A size that may count elements, as one in bytes and the logarithm of an element's.
+pub(super) fn in_bytes(f: &Function<'_>, size: Value) -> (Value, u64) {
+    shifted(f, BinaryOp::Shr, size, MAX_SHIFT)
+}
+
 impl Ranges<'_> {
     pub(super) fn is_inside(
         &self,
@@ -41,6 +59,7 @@ impl Ranges<'_> {
         let [starts, sizes] = [position, size].map(|value| self.refreshed(f, value, REFRESH_DEPTH));
         starts.hi.checked_add(width.into()).is_some_and(|end| end <= sizes.lo)
             || self.proves(f, position, size, width.into())
+            || matches!(in_bytes(f, size), whole @ (_, 1..) if self.proves_scaled(f, (position, width), whole))
     }
 
     pub(super) fn assume_inside(&mut self, f: &Function<'_>, span: Bounded) -> Fallible {

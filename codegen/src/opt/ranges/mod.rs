@@ -17,17 +17,20 @@
 //! for a loop's parameters is read off the loop's shape when it is entered.
 //!
 //! Needs to be driven by [value numbering](super::number), which folds each instruction first.
-//! Guarantees that a bounds check which it proves stays as a mask, and that no load is speculatable.
+//! Guarantees that a bounds check which it proves stays as a mask, of the whole object or of a [window], and
+//! that no load is speculatable.
 
 mod bounds;
 mod decided;
 mod loops;
 mod prove;
+mod window;
 
 use stillpoint_mem::{Arena, ArenaVec, BitSet, Fallible, Id, Packed};
 
 use decided::Decided;
 pub(super) use decided::repeats_a_test;
+use window::Windows;
 
 use super::division;
 use super::expand::Bounded;
@@ -74,6 +77,7 @@ pub(super) struct Ranges<'s> {
     trust_tests: bool,
     /// What the sizes of masks are computed from, which for that reason stays as it is.
     pinned: BitSet<'s, Value>,
+    windows: Windows,
 }
 
 /// The test that holds on `edge`, and whether it is not zero.
@@ -102,6 +106,7 @@ impl<'s> Ranges<'s> {
             block: Function::ENTRY,
             trust_tests,
             pinned: bounds::size_computations(f, arena)?,
+            windows: Windows::new(),
         })
     }
 
@@ -205,6 +210,9 @@ impl<'s> Ranges<'s> {
                 f.set(inst, Node::Load { access: access.pinned(), addr, offset });
             }
             _ => {}
+        }
+        if f.contents.bounds && self.use_window(f, inst)? {
+            return Rewriter::new(f, inst).concludes(Folded::Changed);
         }
         if !f.ty(inst).is_int() {
             return UNCHANGED;

@@ -32,8 +32,8 @@ struct Goal {
 impl Goal {
     /// The goal that is enough if `x <= (factor * y + amount) / divisor`.
     fn with(self, y: Value, factor: u64, amount: i128, divisor: u64) -> Option<Goal> {
-        let share = i128::from(u64::from(self.scale).checked_div(divisor)?);
-        (share * i128::from(divisor) == self.scale.into()).then_some(())?;
+        // `x` is not negative, so neither is the sum, and rounding up only asks for more.
+        let share = i128::from(u64::from(self.scale).div_ceil(divisor));
         let (scale, offset) =
             (share * i128::from(factor), share * amount + i128::from(self.offset));
         (scale < SMALL).then_some(Goal {
@@ -71,13 +71,31 @@ impl Ranges<'_> {
 
     /// Whether `less + gap <= greater`, unsigned and with no wrapping.
     pub(super) fn proves(&self, f: &Function<'_>, less: Value, greater: Value, gap: i32) -> bool {
+        self.reaches(f, Goal { x: less, scale: 1, offset: gap.into() }, greater)
+    }
+
+    /// Whether `less + gap <= greater >> shift`, which is so if `(less + gap) << shift <= greater`.
+    pub(super) fn proves_scaled(
+        &self,
+        f: &Function<'_>,
+        (less, gap): (Value, u8),
+        (greater, shift): (Value, u64),
+    ) -> bool {
+        self.reaches(
+            f,
+            Goal { x: less, scale: 1 << shift, offset: i64::from(gap) << shift },
+            greater,
+        )
+    }
+
+    fn reaches(&self, f: &Function<'_>, goal: Goal, greater: Value) -> bool {
         // `greater` is `target + lead`.
         let (target, lead) = self.exactly(f, greater);
         let least =
             i128::from(self.of(f, greater).lo).max(i128::from(self.of(f, target).lo) + lead);
 
         let mut pending = heapless::Vec::<Goal, PENDING>::new();
-        let mut next = Some(Goal { x: less, scale: 1, offset: gap.into() });
+        let mut next = Some(goal);
         for _ in 0..STEPS {
             let Some(goal) = next.or_else(|| pending.pop()) else { break };
             let (scale, offset) = (i128::from(goal.scale), i128::from(goal.offset));
@@ -119,8 +137,8 @@ impl Ranges<'_> {
             (Add | Or, _) => goal.with(a, 1, y.hi.into(), 1),
             (Mul, _) => goal.with(a, y.hi, 0, 1),
             (Shl, Some(count)) => goal.with(a, 1 << count, 0, 1),
-            (Shr, Some(count)) => goal.with(a, 1, 0, 1 << count).or(goal.with(a, 1, 0, 1)),
-            (UDiv, _) => goal.with(a, 1, 0, y.lo).or(goal.with(a, 1, 0, 1)),
+            (Shr, Some(count)) => goal.with(a, 1, 0, 1 << count),
+            (UDiv, _) => goal.with(a, 1, 0, y.lo.max(1)),
             (URem, _) => goal.with(b, 1, -1, 1),
             (And, None) => goal.with(b, 1, 0, 1),
             (And | Shr, _) => goal.with(a, 1, 0, 1),

@@ -143,6 +143,8 @@ pub enum Premise {
     Guard(Expr),
     /// They are computed on the side that is taken if the test is zero.
     Unless(Expr),
+    /// They are computed behind a guard on the test, in a loop that might go round with another `x`.
+    GuardedLoop(Expr),
 }
 
 /// `@f(x, y, z, one)`, which stores each of `results` after `context`. Its last act is a guard on
@@ -157,11 +159,20 @@ pub fn function(
         Declaration::new(module.add_signature(&[ty, ty, ty, I32].map(Param::Value), &[])?);
     declaration.inline = Inline::Never;
     let function = module.declare("f", declaration)?;
-    let mut writer = Writer { b: Builder::new(&mut module, function)?, known: Vec::new() };
+    let b = Builder::new(&mut module, function)?;
+    let mut writer = Writer { params: b.params(b.entry()).to_vec(), b, known: Vec::new() };
+    let mut header = None;
     writer.b.slot(SlotData::plain(8, 8))?;
     match premise {
         Premise::None => {}
         Premise::Guard(test) => writer.value(test).and_then(|it| writer.b.guard(it, 1, 0, &[]))?,
+        Premise::GuardedLoop(test) => {
+            writer.value(test).and_then(|it| writer.b.guard(it, 1, 0, &[]))?;
+            let head = *header.insert(writer.b.block()?);
+            let first = core::mem::replace(&mut writer.params[0], writer.b.param(head, ty)?);
+            writer.b.jump(head, &[first])?;
+            writer.b.switch_to(head);
+        }
         Premise::Unless(test) => {
             let (test, out, on) = (writer.value(test)?, writer.b.block()?, writer.b.block()?);
             writer.b.branch(test, (out, &[]), (on, &[]))?;
@@ -179,14 +190,21 @@ pub fn function(
         }
         writer.b.store(Access::of(result.ty), writer.b.context(), at, value)?;
     }
-    let Writer { mut b, .. } = writer;
-    b.guard(b.params(b.entry())[3], 1, 0, &[])?;
+    let Writer { mut b, params, .. } = writer;
+    if let Some(head) = header {
+        let (again, out) = (b.compare_imm(Condition::Ugt, params[3], 1)?, b.block()?);
+        let other = b.binary_imm(BinaryOp::Mul, params[0], 3)?;
+        b.branch(again, (head, &[other]), (out, &[]))?;
+        b.switch_to(out);
+    }
+    b.guard(params[3], 1, 0, &[])?;
     b.ret(&[])?;
     b.finish().map(|()| (module, function))
 }
 
 struct Writer<'m> {
     b: Builder<'m, 'static>,
+    params: Vec<Value>,
     /// The operands of this expression that dominate the current point.
     known: Vec<(*const Node, Value)>,
 }
@@ -208,7 +226,7 @@ impl Writer<'_> {
 
     fn compute(&mut self, Expr { ty, node, .. }: &Expr) -> Fallible<Value> {
         match &**node {
-            Node::Param(index) => Ok(self.b.params(self.b.entry())[*index]),
+            Node::Param(index) => Ok(self.params[*index]),
             Node::Const(bits) => self.b.constant(*ty, *bits),
             Node::Slot if *ty == I64 => self.b.slot_address(stillpoint_mem::Id::new(0)),
             Node::Slot => self.b.slot_reference(stillpoint_mem::Id::new(0)),

@@ -15,7 +15,7 @@ use crate::ir::{Access, MAX_BOUNDED_SIZE};
 
 pub type Family = fn(&mut Comparer);
 
-pub const FAMILIES: [Family; 13] = [
+pub const FAMILIES: [Family; 15] = [
     two_steps,
     constants,
     two_variables,
@@ -28,6 +28,8 @@ pub const FAMILIES: [Family; 13] = [
     known_orders,
     accesses,
     checks,
+    windows,
+    elements,
     overflows,
 ];
 
@@ -391,6 +393,49 @@ fn checks(c: &mut Comparer) {
                     &inputs,
                     [x.bounds(width, size)],
                 );
+            }
+        }
+    }
+}
+
+/// Checked loads in a loop, from an object at `z` whose size `y` is known to be about enough.
+fn windows(c: &mut Comparer) {
+    let wide = |it: &Expr| it.try_unary(UnaryOp::Zext).unwrap_or(it.clone());
+    let [x, y, z] = params(c.ty);
+    let (index, size, base) = (wide(&x), wide(&y), wide(&z));
+    for least in [64, 65, 1 << 31, LOW_HALF] {
+        let sizes = [least - 1, least, least + 1].map(|size| size & c.ty.mask());
+        let inputs =
+            [0, 1, 5, 6, 7, c.ty.mask()].map(|x| sizes.map(|size| [x, size, 1 << 20])).concat();
+        let mut loads = Vec::new();
+        let indices = [(index.imm(And, 7), 7), (index.imm(URem, 6), 5), (index.constant(0), 0)];
+        for ((index, last), (shift, unit)) in
+            indices.iter().flat_map(|it| [(0, 0), (3, 0), (0, 3)].map(|scale| (it, scale)))
+        {
+            let width = 8 >> unit;
+            let room = (least >> unit) - u64::from(width) - (last << shift);
+            for offset in [0, room, room + 1] {
+                let position = index.imm(Shl, shift).imm(Add, offset);
+                let checked = position.bounds(width, &size.imm(Shr, unit)).imm(Shl, unit);
+                loads.push(base.binary(Add, &checked).load(I64, Access::BITS_64, 0));
+            }
+        }
+        let premise = Premise::GuardedLoop(size.compare(Uge, &size.constant(least)));
+        loads.into_iter().for_each(|load| c.given(&premise, &inputs, [load]));
+    }
+}
+
+/// Checks against a count of elements, of an index that a test has bounded by some share of the size.
+fn elements(c: &mut Comparer) {
+    let wide = |it: &Expr| it.try_unary(UnaryOp::Zext).unwrap_or(it.clone());
+    let [index, y, _] = params(c.ty).each_ref().map(wide);
+    let size = y.imm(Or, 8);
+    let inputs: Vec<_> = (0..9).flat_map(|x| (8..16).map(move |y| [x, y, 0])).collect();
+    for (less, shift) in [0, 1, 3, 4].into_iter().flat_map(|less| [1, 2, 3].map(|it| (less, it))) {
+        for cond in [Ult, Ule] {
+            let premise = Premise::Guard(index.compare(cond, &size.imm(Sub, less).imm(Shr, shift)));
+            for width in [1, 2] {
+                c.given(&premise, &inputs, [index.bounds(width, &size.imm(Shr, 2))]);
             }
         }
     }

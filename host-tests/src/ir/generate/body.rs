@@ -12,7 +12,7 @@ use crate::choices::far;
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 30] = [
+pub(super) const STATEMENTS: [(usize, Statement); 33] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
@@ -43,6 +43,9 @@ pub(super) const STATEMENTS: [(usize, Statement); 30] = [
     (3, |body| body.call_import()),
     (1, |body| body.throw()),
     (2, |body| body.debug_record()),
+    (1, |body| body.windowed_loop()),
+    (2, |body| body.loop_with_a_rare_loop()),
+    (1, |body| body.interpreter()),
 ];
 
 /// The position of `store` among them.

@@ -121,7 +121,7 @@ impl Body<'_, '_> {
         if resize.1 { self.in_other_width(sum) } else { Ok(sum) }
     }
 
-    fn in_other_width(&mut self, x: Value) -> Fallible<Value> {
+    pub fn in_other_width(&mut self, x: Value) -> Fallible<Value> {
         self.b.unary(if self.b.ty(x) == Type::I64 { UnaryOp::Trunc } else { UnaryOp::Zext }, x)
     }
 

@@ -13,6 +13,7 @@ mod far;
 mod loops;
 mod memory;
 mod numbers;
+mod special_loops;
 mod speculation;
 mod support;
 mod tagged;
@@ -231,7 +232,7 @@ fn strategy(rng: &mut Rng, module: &mut Module<'_>) -> Fallible<Strategy> {
         *switch = rng.u8(..5) != 0;
     }
     strategy.invalidation = rng.u8(..4) == 0;
-    strategy.unpolled_trips = one_of(rng, &[0, 0, 4, 1 << 16]);
+    strategy.unpolled_trips = one_of(rng, &[0, 0, 4, 40, 40, 1 << 16]);
     if rng.u8(..5) == 0 {
         strategy.poll = Some(support::poll(module)?);
     }
