@@ -58,6 +58,21 @@ fn as_many_objects_fit_as_in_release_0_1_0() {
     }
 }
 
+#[test]
+fn a_refusal_of_one_size_does_not_stop_smaller_garbage_from_being_collected() {
+    let image = compile_c(
+        "struct node { struct node *next; u8 rest[8000]; } *volatile list;
+         u64 entry(void) {
+             u64 refused = 0;
+             for (struct node *node; (node = gc_try_new(struct node)); list = node) node->next = list;
+             for (u32 i = 0; i < 10000; i++) { void *volatile tiny = gc_try_alloc(16); refused += !tiny; }
+             return refused;
+         }",
+    );
+    let program = Engine::Fast.prepare(&Program::new(&image, &helpers()).unwrap()).unwrap();
+    assert_eq!(instantiate(&program, &limits().heap(1 << 20).gc_stress(0)).run(&mut []), Ok(0));
+}
+
 struct Running {
     instance: Instance<'static, TestHost>,
     context: String,

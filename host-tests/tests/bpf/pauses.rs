@@ -136,8 +136,8 @@ fn calls_that_are_too_short_for_a_full_collection_still_get_their_null() {
         "struct node { struct node *next; u64 words[100]; } *volatile head, *volatile newest;
         u64 entry(void) {
             newest = head;
-            struct node *node = gc_try_new(struct node);
-            if (!node) { head = newest = NULL; return 0; }
+            struct node *node = gc_try_new(struct node), *volatile spare = gc_try_new(struct node);
+            if (!node || !spare) { head = newest = NULL; return 0; }
             node->next = head, head = node;
             return 1;
         }";
@@ -189,5 +189,41 @@ fn idle_moments_free_what_a_call_held_when_it_ran_out_of_memory() {
         (0..10_000).for_each(|_| while instance.idle() {});
         let stats = instance.stats();
         assert!(stats.used_bytes < 1000 && stats.reserved_bytes < 1 << 20, "{stats:?}");
+    }
+}
+
+#[test]
+fn stopped_collections_do_not_get_a_later_request_refused() {
+    let source = "struct node { struct node *next; u64 words[5]; } *volatile head, *volatile kept;
+        u64 grow(void) {
+            for (int i = 0; i < 50; i++) { struct node *node = gc_new(struct node); node->next = head, head = node; }
+            return 0;
+        }
+        u64 overreach(void) { return !(kept = gc_try_alloc(3 << 20)); }
+        u64 start_over(void) { head = NULL; return !(kept = gc_try_alloc(1400000)); }";
+    let entries = ["grow", "overreach", "start_over"];
+    for mut instance in metered(source, &entries, limits().heap(4 << 20).fuel(200_000)) {
+        (0..1000).for_each(|_| _ = call(&mut instance, "grow"));
+        let overreach = instance.program().entry("overreach").unwrap();
+        for _ in 0..2 {
+            assert!(instance.call(overreach, &mut []).is_err());
+            while instance.idle() {}
+        }
+        assert_eq!(call(&mut instance, "start_over"), 0);
+    }
+}
+
+#[test]
+fn a_large_object_takes_no_fuel_for_the_cycle_that_it_advances() {
+    let source = "struct node { struct node *next; u64 words[5]; } *volatile head, *volatile kept;
+        u64 grow(void) {
+            for (int i = 0; i < 50; i++) { struct node *node = gc_new(struct node); node->next = head, head = node; }
+            return 0;
+        }
+        u64 replace(void) { return !(kept = gc_alloc(200000)); }";
+    for mut instance in metered(source, &["grow", "replace"], limits().heap(64 << 20).fuel(30_000))
+    {
+        (0..2400).for_each(|_| _ = call(&mut instance, "grow"));
+        assert!((0..100).all(|_| call(&mut instance, "replace") == 0));
     }
 }

@@ -19,7 +19,8 @@ const MOST_STOPS: u8 = 2;
 pub(super) enum Need {
     /// A small object that may take the reserve.
     Essential,
-    Small,
+    /// So many bytes of the nursery.
+    Small(usize),
     /// A block of so many bytes.
     Large(usize),
 }
@@ -30,15 +31,14 @@ pub(super) struct Exhaustion {
     pub overwritten: usize,
     /// The bytes of the old objects that were lasting, if that was a full collection.
     lasting: Option<usize>,
-    /// The needs that failed right after a full collection: of the large ones, the least.
+    /// The needs that failed right after a full collection: of each kind with a size, the least.
     refused_essential: bool,
-    refused_small: bool,
+    refused_small: Option<usize>,
     refused_large: Option<usize>,
     /// Whether the last cycle was a full collection that outlasted its call, which so had no answer.
     pub is_unclaimed: bool,
-    /// How many last resorts in a row have been stopped, and the bytes that the latest was for.
-    stopped: u8,
-    starved_of: usize,
+    /// How many last resorts in a row have been stopped.
+    pub stopped: u8,
 }
 
 impl Exhaustion {
@@ -47,33 +47,18 @@ impl Exhaustion {
         overwritten: 0,
         lasting: Some(0),
         refused_essential: false,
-        refused_small: false,
+        refused_small: None,
         refused_large: None,
         is_unclaimed: false,
         stopped: 0,
-        starved_of: 0,
     };
 
-    /// Records that the last resort for a request of so many `bytes` was stopped.
-    pub fn note_stop(&mut self, bytes: usize) {
-        (self.stopped, self.starved_of) = (self.stopped + 1, bytes);
-    }
-
-    /// Records that a request of up to so many `bytes` has had its answer.
-    pub fn note_answer(&mut self, bytes: usize) {
-        if bytes >= self.starved_of {
-            self.stopped = 0;
-        }
-    }
-
-    /// Whether to refuse a request with no last resort. If it says so, the count starts again.
+    /// Whether the next last resort has to run to its end.
     ///
     /// Calls that are too short for a full collection finish it between them. By then they have overwritten
     /// something, so another might free more, and they would never get the refusal that makes them let go.
-    pub fn gives_up(&mut self) -> bool {
-        let is_starved = self.stopped == MOST_STOPS;
-        self.stopped %= MOST_STOPS;
-        is_starved
+    pub fn is_starved(&self) -> bool {
+        self.stopped == MOST_STOPS
     }
 }
 
@@ -91,7 +76,10 @@ impl Heap<'_> {
         let known = &self.exhaustion;
         match need {
             Need::Essential => known.refused_essential && self.has_garbage_at_most(0),
-            Need::Small => known.refused_small && self.has_garbage_at_most(SLACK),
+            Need::Small(bytes) => {
+                known.refused_small.is_some_and(|least| least <= bytes)
+                    && self.has_garbage_at_most(SLACK)
+            }
             Need::Large(bytes) => {
                 let was_refused = known.refused_large.is_some_and(|least| least <= bytes);
                 let lasting =
@@ -107,7 +95,7 @@ impl Heap<'_> {
         let known = &mut self.exhaustion;
         match need {
             Need::Essential => known.refused_essential = !is_met,
-            Need::Small => known.refused_small = !is_met,
+            Need::Small(bytes) => known.refused_small = (!is_met).then_some(bytes),
             Need::Large(bytes) => known.refused_large = (!is_met).then_some(bytes),
         }
     }
@@ -115,7 +103,7 @@ impl Heap<'_> {
     /// Starts afresh, for a full collection that is about to begin.
     pub(super) fn forget_refusals(&mut self) {
         if !self.has_garbage_at_most(SLACK) {
-            (self.exhaustion.refused_small, self.exhaustion.refused_large) = (false, None);
+            (self.exhaustion.refused_small, self.exhaustion.refused_large) = (None, None);
         }
         self.exhaustion.refused_essential = false;
     }

@@ -21,8 +21,8 @@ pub(super) enum Cause {
     Refusal,
     /// The client has asked for it.
     Request,
-    /// Stress, or lost stores. The host is not told of this work, and cannot stop it: a program that loses stores
-    /// in each call would never let a cycle end.
+    /// Stress, lost stores, or a [starved](super::exhaustion::Exhaustion::is_starved) request. The host is not told
+    /// of this work, and cannot stop it: a program that loses stores in each call would never let a cycle end.
     Forced,
 }
 

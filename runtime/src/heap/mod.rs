@@ -82,7 +82,7 @@ use self::chunks::SMALL;
 pub use self::config::Config;
 use self::cycle::{Cycle, Phase};
 pub use self::emit::Emitter;
-use self::exhaustion::{Exhaustion, Need};
+use self::exhaustion::Exhaustion;
 use self::full::Cause;
 pub use self::handles::Handle;
 use self::mark::Marker;
@@ -236,10 +236,10 @@ impl<'a> Heap<'a> {
         }
         let map = &self.maps[layout as usize];
         let header = map.header(size.try_into().map_err(|_| OutOfMemory)?);
-        let need = if map.is_essential { Need::Essential } else { Need::Small };
+        let is_essential = map.is_essential;
         self.count_event(&mut stack)?;
         let object = match header.extent() {
-            ..=SMALL => self.allocate_small(&mut stack, header, need),
+            ..=SMALL => self.allocate_small(&mut stack, header, is_essential),
             _ => self.allocate_large(&mut stack, header),
         };
         NonNull::new(at(object?.reference())).ok_or(Trap::OutOfMemory)

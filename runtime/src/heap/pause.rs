@@ -14,6 +14,8 @@ use crate::Stack;
 pub(super) enum Task {
     /// A slice of the cycle with this budget. The nursery is collected first if the cycle needs that.
     Slice(usize),
+    /// The same, but the client has asked for it. So no allocation has paid, and the host is told of the work.
+    RequestedSlice(usize),
     /// A nursery collection, and a slice in the time that is left.
     Nursery,
     /// A nursery collection, and all that is left of the cycle.
@@ -54,7 +56,7 @@ impl Heap<'_> {
 
     fn collects_nursery(&self, task: Task) -> bool {
         let is_needed = self.cycle.is_waiting && !self.is_quiet() || self.remembered.is_filling();
-        is_needed || !matches!(task, Task::Slice(_))
+        is_needed || !matches!(task, Task::Slice(_) | Task::RequestedSlice(_))
     }
 
     /// Does the work of a pause, and returns how much that was.
@@ -67,7 +69,7 @@ impl Heap<'_> {
         }
         let bytes = self.old.all_bytes() + self.nursery.bytes();
         let mut work = if self.collects_nursery(task) { self.collect_nursery(stack) } else { 0 };
-        if matches!(task, Task::Slice(_) | Task::Nursery) && self.is_about_to_slide() {
+        if !matches!(task, Task::Finish(_) | Task::Full(_)) && self.is_about_to_slide() {
             self.forgo_slide();
         }
         work += match task {
@@ -75,8 +77,10 @@ impl Heap<'_> {
                 self.collect_at_once(stack, cause, task == Task::Full(cause), bytes)
             }
             _ if self.is_about_to_slide() && self.is_quiet() => self.end_full(stack),
-            Task::Slice(allowed) => self.take_slice(stack, allowed, work),
-            Task::Nursery => self.take_slice(stack, self.config.slice_work(), work),
+            Task::Slice(allowed) | Task::RequestedSlice(allowed) => {
+                self.take_slice(stack, task, allowed, work)
+            }
+            Task::Nursery => self.take_slice(stack, task, self.config.slice_work(), work),
         };
         self.pacer.has_seen_frames |= stack.is_in_call();
         if self.cycle.phase == Phase::Idle {
@@ -89,16 +93,22 @@ impl Heap<'_> {
     /// Goes on with the cycle, or starts one that is due, in a pause that is `allowed` so much work and has
     /// `done` some. Returns the work that it adds.
     #[inline(always)]
-    fn take_slice(&mut self, stack: &mut Stack<'_>, allowed: usize, done: usize) -> usize {
+    fn take_slice(
+        &mut self,
+        stack: &mut Stack<'_>,
+        task: Task,
+        allowed: usize,
+        done: usize,
+    ) -> usize {
         if self.is_cycle_due(false) {
             self.begin_cycle(self.choice());
         }
         let (allowed, mut spent) = (allowed.saturating_sub(done).max(allowed.div_ceil(4)), 0);
-        // Only a large request has more than one turn. It pays for the later ones, and may stop between them.
+        // Only a large request has more than one turn. It may stop between them.
         loop {
             let mut budget = Budget::new(self.config.unbroken_work().min(allowed - spent));
             self.advance(stack, &mut budget);
-            if spent != 0 {
+            if matches!(task, Task::RequestedSlice(_)) {
                 stack.note_thrashing(budget.spent());
             }
             spent += budget.spent();

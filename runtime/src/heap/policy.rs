@@ -20,9 +20,10 @@ impl Heap<'_> {
         &mut self,
         stack: &mut Stack<'_>,
         header: Header,
-        need: Need,
+        is_essential: bool,
     ) -> Result<ObjectRef, Trap> {
         let extent = header.extent();
+        let need = if is_essential { Need::Essential } else { Need::Small(extent.max(LEAST_STEP)) };
         if self.remembered.is_filling() {
             self.pause(stack, self.routine_task());
         } else if let Some(object) = self.nursery.bump(header) {
@@ -33,13 +34,13 @@ impl Heap<'_> {
         if !self.extend_nursery(extent, need) {
             // An empty nursery did not help a request that was refused, so it would not help this.
             let is_hopeless =
-                need == Need::Small && self.is_futile(need) && extent <= self.nursery.room();
+                !is_essential && self.is_futile(need) && extent <= self.nursery.room();
             if self.nursery.bytes() != 0 && !is_hopeless {
                 self.pause(stack, self.routine_task());
             }
             let is_met = self.extend_nursery(extent, need)
                 || self.finish_cycle(stack)? && self.extend_nursery(extent, need);
-            if !is_met && self.free_all_that_can_be(stack, need, extent)? {
+            if !is_met && self.free_all_that_can_be(stack, need)? {
                 let is_met = self.extend_nursery(extent, need);
                 self.note_outcome(need, is_met);
             }
@@ -88,10 +89,9 @@ impl Heap<'_> {
             halves.filter(|it| self.has_room(used + it + self.reserve_bytes(used + it)));
         if let Some(bytes) = fitting.next() {
             self.nursery.prepare(bytes, inline);
-            self.exhaustion.note_answer(bytes);
             // After a part of a step, a larger object may still be refused.
             if bytes == step {
-                self.note_outcome(Need::Small, true);
+                self.note_outcome(Need::Small(step), true);
             }
             self.shares.clear();
         } else if need == Need::Essential
@@ -128,7 +128,7 @@ impl Heap<'_> {
             self.trim_to_reserve();
             object = self.add_large(stack, header);
         }
-        if object == Err(Trap::OutOfMemory) && self.free_all_that_can_be(stack, need, size)? {
+        if object == Err(Trap::OutOfMemory) && self.free_all_that_can_be(stack, need)? {
             object = self.add_large(stack, header);
             self.note_outcome(need, object != Err(Trap::OutOfMemory));
         }
@@ -155,7 +155,6 @@ impl Heap<'_> {
         self.old.directory.add_large(large);
         self.nursery.skip_addresses(header.extent());
         self.pacer.note_large(size);
-        self.exhaustion.note_answer(size);
         // It has used up headroom that spare chunks were kept for.
         let mut freed = 0;
         while freed < size
@@ -181,13 +180,8 @@ impl Heap<'_> {
         if self.cycle.phase == Phase::Idle { Ok(()) } else { Err(Trap::Cancelled) }
     }
 
-    /// The last resort for a request of so many `bytes`. Tells whether it was worth trying.
-    fn free_all_that_can_be(
-        &mut self,
-        stack: &mut Stack<'_>,
-        need: Need,
-        bytes: usize,
-    ) -> Result<bool, Trap> {
+    /// The last resort. Tells whether it was worth trying.
+    fn free_all_that_can_be(&mut self, stack: &mut Stack<'_>, need: Need) -> Result<bool, Trap> {
         if self.is_futile(need) {
             return Ok(false);
         }
@@ -195,13 +189,11 @@ impl Heap<'_> {
             self.pause(stack, Task::Nursery);
         }
         if !self.has_unclaimed_collection(need) {
-            if self.exhaustion.gives_up() {
-                return Ok(false);
-            }
-            let outcome = self.make_long_pause(stack, Task::Full(Cause::Refusal));
-            outcome.inspect_err(|_| self.exhaustion.note_stop(bytes))?;
+            let cause = if self.exhaustion.is_starved() { Cause::Forced } else { Cause::Refusal };
+            let outcome = self.make_long_pause(stack, Task::Full(cause));
+            outcome.inspect_err(|_| self.exhaustion.stopped += 1)?;
         }
-        self.exhaustion.note_answer(usize::MAX);
+        self.exhaustion.stopped = 0;
         debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
@@ -245,7 +237,7 @@ impl Heap<'_> {
                     self.note_shortage(budget);
                 }
                 if self.cycle.phase != Phase::Idle {
-                    self.pause(stack, Task::Slice(budget));
+                    self.pause(stack, Task::RequestedSlice(budget));
                 }
             }
         }
