@@ -301,10 +301,11 @@ impl<'a> Driver<'_, 'a> {
         analyses: &Arena<'_>,
     ) -> Result<(), Error> {
         #[cfg(feature = "opt")]
-        if self.compiler.options.tier == Tier::Opt
-            && self.generate_through_mir(f, module, flow, out)?
-        {
-            return Ok(());
+        if self.compiler.options.tier == Tier::Opt {
+            if self.generate_through_mir(f, module, flow, out)? {
+                return Ok(());
+            }
+            self.arena.reset();
         }
         start(self.observer, EMIT)?;
         fast::compile(f, module, flow, out, analyses)

@@ -9,6 +9,12 @@ use super::{Function, Value};
 /// What the pool has where a list may grow. No node has this id.
 const VACANT: Value = Value(u32::MAX);
 
+/// A client's `value` as the pool keeps it. A foreign id must stay one for the verifier, and not pass for room.
+#[inline(always)]
+fn occupying(value: Value) -> Value {
+    Value(value.0.min(VACANT.0 - 1))
+}
+
 /// A run of the pool. No two nodes share a list.
 ///
 /// It starts with no room to spare. One that cannot grow where it is moves to the end of the pool, and takes
@@ -64,7 +70,7 @@ impl Function<'_> {
     pub fn new_list(&mut self, parts: &[&[Value]]) -> Fallible<List> {
         let start = self.pool.len();
         for part in parts {
-            part.iter().try_for_each(|&value| self.pool.push(value))?;
+            part.iter().try_for_each(|&value| self.pool.push(occupying(value)))?;
         }
         Ok(self.list_from(start))
     }
@@ -78,6 +84,7 @@ impl Function<'_> {
     /// `list` with `value` at its end.
     #[inline]
     pub(super) fn pushed(&mut self, list: List, value: Value) -> Fallible<List> {
+        let value = occupying(value);
         let start = if list.len == 0 { self.pool.len() as u32 } else { list.start };
         let mut longer = List { start, len: list.len + 1 };
         match self.pool.get_mut(longer.range().end - 1) {
@@ -111,4 +118,14 @@ fn lists_that_grow_in_turns_keep_their_values_in_linear_room() {
         assert!(lists.iter().all(|(list, expected)| f.list(*list) == expected));
     }
     assert!(f.pool.len() <= 4 * 2000);
+}
+
+#[cfg(test)]
+#[test]
+fn a_list_does_not_grow_over_a_foreign_id() {
+    let memory = stillpoint_mem::Memory::new(&allocator_api2::alloc::Global);
+    let f = &mut Function::new(memory, super::Func(0)).unwrap();
+    let [first, second] = [Value(1), VACANT].map(|value| f.new_list(&[&[value]]).unwrap());
+    f.pushed(first, Value(2)).unwrap();
+    assert_ne!(f.list(second), [Value(2)]);
 }

@@ -117,7 +117,7 @@ pub(crate) fn convert_branches(Unit { f, flow, arena, .. }: Unit) -> Fallible {
         selects::make_selects(f, &Cfg::new(f, arena)?, arena)?;
         return clean_up(f, arena);
     }
-    // Selects leave no code dead and no block cut off, and the blocks that remain keep their order.
+    // Selects leave at most a condition dead, and no block cut off, and the blocks that remain keep their order.
     if selects::make_selects(f, cfg, arena)? {
         blocks::straighten(f, cfg.rpo(), arena)?;
         f.resolve_aliases();

@@ -261,7 +261,7 @@ impl SinglePass<'_, '_> {
             self.pass_params(edge, block, index);
         }
         if let Some(this) = headed {
-            self.place_invariants(this, index);
+            self.place_invariants(this, index)?;
             self.reconcile(block, index);
         }
         Ok(index)

@@ -11,6 +11,8 @@
 //!          branch c, top(j), out
 //! ```
 
+use stillpoint_mem::Fallible;
+
 use super::SinglePass;
 use crate::analysis::Loop;
 use crate::ir::{Block, Node, Value};
@@ -23,12 +25,12 @@ impl SinglePass<'_, '_> {
     /// Adds invariants of `this` to the state at `index`, which has its parameters. They are clean, so that
     /// evicting one in the loop costs no store. A loop with a call gets none: few could stay in registers.
     #[inline(never)]
-    pub(super) fn place_invariants(&mut self, this: Loop, index: usize) {
+    pub(super) fn place_invariants(&mut self, this: Loop, index: usize) -> Fallible {
         let (f, loops) = (self.f, &self.flow.loops);
         let header = loops.header(this);
         let end = self.live.blocks[header].cycle_end;
         if self.live.has_call_before(end) {
-            return;
+            return Ok(());
         }
         let mut blocks = &loops.order()[loops.span(this)];
         while let Some(&block) = blocks.first() {
@@ -41,7 +43,7 @@ impl SinglePass<'_, '_> {
                 continue;
             }
             for inst in f.insts(block) {
-                self.e.asm.note(self.slots.arena().step());
+                self.slots.arena().step()?;
                 // The details of a fault, and deopt values, are as good in a slot.
                 let operands = match &f[inst] {
                     Node::Binary { args, .. } => args,
@@ -54,11 +56,12 @@ impl SinglePass<'_, '_> {
                     // Most operands die within the loop. So may one from outside that only dead code reads.
                     let outlasts = self.live.values[operand].end >= end;
                     if outlasts && self.place_invariant(operand, header, index) {
-                        return;
+                        return Ok(());
                     }
                 }
             }
         }
+        Ok(())
     }
 
     /// Gives `operand` a register, if it is from outside the loop and has none yet. Says whether the registers
