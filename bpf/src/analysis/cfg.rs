@@ -204,7 +204,7 @@ fn split<'s>(
     let block_at = arena.slice(insts.len() + 1, NONE)?;
     let mut ends = 0;
     for (position, inst) in insts.iter().enumerate() {
-        arena.memory().pace(position + 1)?;
+        arena.memory().pace(first + position + 1)?;
         match inst {
             Inst::Jump { target } | Inst::Branch { target, .. } => {
                 block_at[target.index() - first] = 0;

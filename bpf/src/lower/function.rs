@@ -160,14 +160,16 @@ impl<'l> FunctionLowerer<'l> {
     }
 
     /// About how many IR values a function with these blocks comes to: one for each node, and several more for
-    /// the checks and the address of each that has an effect.
+    /// the checks and the address of each that has an effect. The latter is capped, since an effect may need no
+    /// check and what is reserved counts against the memory limit.
     fn expected_values(&self, blocks: IdRange<SsaBlockId>) -> usize {
         let (graph, last) = (self.graph, blocks.at(blocks.len() - 1));
         let (start, last) = (graph.blocks[blocks.at(0)].start, &graph.blocks[last]);
         let end = last.start.index() + last.phis.len() + last.nodes.len();
         let effects_before = |node: usize| graph.effects.partition_point(|it| it.index() < node);
         let effects = effects_before(end) - effects_before(start.index());
-        end - start.index() + 2 * blocks.len() + 6 * effects + 16
+        let nodes = end - start.index();
+        nodes + 2 * blocks.len() + (6 * effects).min(2 * nodes) + 16
     }
 
     fn block(&self, block: SsaBlockId) -> Block {

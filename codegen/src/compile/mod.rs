@@ -76,11 +76,11 @@ impl<'a> Compiler<'a> {
     }
 
     /// As [`Self::compile`], for a front end that is known to be right and whose IR is valid with nothing
-    /// inlined. It verifies nothing, as under [`Verify::Never`], and calls of `always_inline` functions and of
+    /// inlined. Only a build with debug assertions verifies it, and calls of `always_inline` functions and of
     /// a strategy's poll function stay calls.
     ///
-    /// A host that compiles only this way does not link the verifier, nor the inliner unless it has the opt
-    /// tier. The object is boxed, which keeps it off the stack while the passes run.
+    /// A release build that compiles only this way does not link the verifier, nor the inliner unless it has
+    /// the opt tier. The object is boxed, which keeps it off the stack while the passes run.
     ///
     /// ```
     /// use stillpoint_codegen::{Compiler, Options, Target, text};
@@ -151,21 +151,26 @@ struct Verifier {
     escapes: fn(&Module<'_>) -> Result<(), Error>,
 }
 
+static VERIFIER: Verifier = Verifier {
+    module: |module| {
+        verify::data(module)?;
+        Ok(verify::declarations(module)?)
+    },
+    function: |module, f, arena| verify::function(module, f, arena),
+    escapes: verify::escapes,
+};
+
 static FULL: Pipeline = Pipeline {
-    verifier: Some(&Verifier {
-        module: |module| {
-            verify::data(module)?;
-            Ok(verify::declarations(module)?)
-        },
-        function: |module, f, arena| verify::function(module, f, arena),
-        escapes: verify::escapes,
-    }),
+    verifier: Some(&VERIFIER),
     inline_forced: inline::inline_forced,
     gc_passes: GC_PASSES,
 };
 
-static LEAN: Pipeline =
-    Pipeline { verifier: None, inline_forced: |_, _| Ok(()), gc_passes: LEAN_GC_PASSES };
+static LEAN: Pipeline = Pipeline {
+    verifier: if cfg!(debug_assertions) { Some(&VERIFIER) } else { None },
+    inline_forced: |_, _| Ok(()),
+    gc_passes: LEAN_GC_PASSES,
+};
 
 struct Driver<'c, 'a> {
     compiler: &'c Compiler<'a>,

@@ -35,15 +35,14 @@ const OPTIMISATIONS: &[IrPass] = &[
 #[cfg(not(feature = "opt"))]
 const OPTIMISATIONS: &[IrPass] = &[];
 
-#[rustfmt::skip]
-pub(super) const GC_PASSES: &[IrPass] = &[
-    ("place-polls",    |u, _| Ok(gc::place_polls(u)?)),
-    ("inline-polls",   |u, _| Ok(inline::inline_polls(u.f, u.module)?)),
-    ("statepoints",    |u, _| gc::resolve_statepoints(u)),
-];
+const PLACE_POLLS: IrPass = ("place-polls", |u, _| Ok(gc::place_polls(u)?));
+const INLINE_POLLS: IrPass = ("inline-polls", |u, _| Ok(inline::inline_polls(u.f, u.module)?));
+const STATEPOINTS: IrPass = ("statepoints", |u, _| gc::resolve_statepoints(u));
+
+pub(super) const GC_PASSES: &[IrPass] = &[PLACE_POLLS, INLINE_POLLS, STATEPOINTS];
 
 /// The same for [`Compiler::compile_lean`](super::Compiler::compile_lean), which inlines no polls.
-pub(super) const LEAN_GC_PASSES: &[IrPass] = &[GC_PASSES[0], GC_PASSES[2]];
+pub(super) const LEAN_GC_PASSES: &[IrPass] = &[PLACE_POLLS, STATEPOINTS];
 
 #[cfg(feature = "opt")]
 #[rustfmt::skip]

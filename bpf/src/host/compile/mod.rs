@@ -12,8 +12,8 @@ use options::Variant;
 use stillpoint_alloc::{Budget, Cancellable, CodeMemory};
 pub use stillpoint_codegen::Tier;
 pub use stillpoint_codegen::x64::{Target, Thunks};
-use stillpoint_codegen::{self as codegen, Compiler, ir::Module, x64::Object};
-use stillpoint_mem::{Memory, Shared, Unique};
+use stillpoint_codegen::{self as codegen, Compiler};
+use stillpoint_mem::{Memory, Shared};
 
 use super::Program;
 use crate::lower::Lowered;
@@ -110,7 +110,7 @@ fn generate<'a>(
     memory: Memory<'a>,
 ) -> Result<Option<Shared<'a, Compiled<'a>>>, ErrorKind> {
     let compiler = Compiler::in_memory(working, options.codegen_target(), options.codegen(tier));
-    match &run_back_end(&compiler, &mut lowered.module, working) {
+    match &compiler.compile_lean(&mut lowered.module) {
         Ok(object) => match stack_limit.filter(|_| cfg!(feature = "opt")) {
             Some(limit) if stack::overflows(&lowered.module, object, limit, working)? => Ok(None),
             _ => native::install(lowered, object, code_memory, memory).map(Some),
@@ -126,16 +126,4 @@ fn generate<'a>(
             Err(ErrorKind::Codegen("the program's IR is invalid, which is a bug in Stillpoint"))
         }
     }
-}
-
-/// The IR is our own, so only a debug build verifies it.
-fn run_back_end<'w>(
-    compiler: &Compiler<'w>,
-    module: &mut Module<'_>,
-    working: Memory<'w>,
-) -> Result<Unique<'w, Object<'w>>, codegen::Error> {
-    if cfg!(debug_assertions) {
-        return Ok(Unique::new(compiler.compile(module)?, |it| it, working)?);
-    }
-    compiler.compile_lean(module)
 }

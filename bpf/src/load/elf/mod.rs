@@ -263,7 +263,7 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             self.image.add_code(text, bytes)?;
             LoadedAs::Code { start, len: self.image.slots.len() as u32 - start }
-        } else if name == ".maps" || has_stem(name, "maps") {
+        } else if self.is_named(header, ".maps") || has_stem(name, "maps") {
             LoadedAs::Maps(self.sections.len() as u32)
         } else {
             // Constants that hold pointers are writable only for a dynamic linker's sake.
