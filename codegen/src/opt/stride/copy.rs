@@ -69,7 +69,7 @@ impl Copier<'_, '_> {
 
     /// A new block with parameters like those of `model`.
     fn block_like(&mut self, model: Block) -> Fallible<Block> {
-        let block = self.f.add_block()?;
+        let block = self.f.add_block_like(model)?;
         for i in 0..self.f.params(model).len() {
             self.f.add_param(block, self.f.ty(self.f.params(model)[i]))?;
         }
@@ -133,8 +133,25 @@ impl Copier<'_, '_> {
     /// Appends `node`, which has operands of the loop's, as the copy of `inst`.
     fn copy_as(&mut self, inst: Value, node: Node) -> Fallible<Value> {
         let node = self.f.map_operands(node, |it| self.values.get(&it).copied().unwrap_or(it))?;
-        let copy = self.append(node, self.f.ty(inst), self.f.place_of(inst))?;
+        let copy = match node {
+            Node::Call { .. } => self.copy_call(inst, node)?,
+            _ => self.append(node, self.f.ty(inst), self.f.place_of(inst))?,
+        };
         self.values.insert(inst, copy).map(|_| copy)
+    }
+
+    /// A call needs a site of its own, and its results come right after it.
+    fn copy_call(&mut self, inst: Value, mut node: Node) -> Fallible<Value> {
+        if let Node::Call { site, .. } = &mut node {
+            let data = self.f.calls[*site];
+            *site = self.f.calls.push(data)?;
+        }
+        let call = self.f.append(self.block, node, self.f.ty(inst), self.f.place_of(inst))?;
+        for (index, result) in (0..).zip(self.f.results(inst)) {
+            let copy = self.f.create(Node::Result { call, index }, self.f.ty(result))?;
+            self.values.insert(result, copy)?;
+        }
+        Ok(call)
     }
 
     /// What an affine value is in the iteration that starts here. Its depth is bounded.

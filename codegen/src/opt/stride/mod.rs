@@ -13,6 +13,9 @@
 //! be stored before such an exit. The cycle through the head gets the poll, and the copy's limit is
 //! under the strategy's bounds for a loop without one.
 //!
+//! Cold paths are copied with the rest, their calls of leaves included. They count for the work between two
+//! polls, and against a limit on size of their own.
+//!
 //! Needs a loop with one way in and one back edge, whose invariants have been hoisted. Guarantees the
 //! same stores and the same fault, and that each bounds check which the copy drops has a mask there. One
 //! mask serves all the iterations of a round, which `checks` may merge with those of its neighbours.
@@ -26,12 +29,16 @@ use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
 use super::expand::Bounded;
 
-use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, Unit};
-use crate::ir::{Block, Condition, DebugRecord, Edge, Function, Node, Strategy, Type, Value};
+use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, Unit, work};
+use crate::ir::{
+    Block, CallKind, Condition, DebugRecord, Edge, Function, Node, Strategy, Type, Value,
+};
 
 /// The most instructions in a loop that is copied, and how many more for each check that this removes.
 const MAX_SIZE: usize = 40;
 const SIZE_PER_CHECK: usize = 16;
+/// The most instructions on its cold paths, for each of those checks after the first.
+const COLD_SIZE_PER_CHECK: usize = 48;
 /// The most in all of an unrolled copy.
 const MAX_UNROLLED: usize = 56;
 const MAX_FACTOR: usize = 4;
@@ -126,25 +133,23 @@ impl<'s> StripPlan<'s> {
             let goes_forward = |edge| {
                 edge == back || !flow.cfg.is_back_edge(f, edge) || !this.contains(f.edges[edge].to)
             };
-            !f.blocks[block].cold
-                && !f.blocks[block].no_polls
-                && f.out_edges(block).all(goes_forward)
+            !f.blocks[block].no_polls && f.out_edges(block).all(goes_forward)
         };
         let insts = || blocks.iter().flat_map(|&block| f.insts(block));
         let size_for = |checks: usize| MAX_SIZE + SIZE_PER_CHECK * checks.saturating_sub(1);
-        let size = insts().take(size_for(MAX_CHECKS) + 1).count();
-        let can_copy = |inst| {
-            f[inst].call_site().is_none()
-                && !matches!(f[inst], Node::Poll { .. } | Node::Switch { .. })
-        };
-        if size > size_for(MAX_CHECKS) || !insts().all(can_copy) || !blocks.iter().all(is_plain) {
+        let cold_size_for = |checks: usize| COLD_SIZE_PER_CHECK * checks.saturating_sub(1);
+        let most = size_for(MAX_CHECKS) + cold_size_for(MAX_CHECKS);
+        let size = insts().take(most + 1).count();
+        if size > most || !blocks.iter().all(is_plain) {
             return None;
         }
+        let cold_size = cold_size(this, blocks)?;
+        let work: u64 = insts().map(|inst| work::of_instruction(f, inst)).sum();
         let range = &|value| Interval::of(f, value, 3);
         let most_trips = this.max_back_edges(range);
         let checked_trips = this.max_back_edges_or_fault(range);
         // Half of the bound on work leaves room for the head, and for the copy's own count.
-        let strip = (u64::from(strategy.unpolled_work) / 2 / size as u64)
+        let strip = (u64::from(strategy.unpolled_work) / 2 / work)
             .min(strategy.unpolled_trips.saturating_sub(2).into());
         if most_trips.unwrap_or(u64::MAX).min(strip) < MIN_TRIPS
             || checked_trips != most_trips && checked_trips.is_some_and(|it| it < MIN_CHECKED_TRIPS)
@@ -158,7 +163,7 @@ impl<'s> StripPlan<'s> {
         let checks = every_time.filter(|&inst| inst != exit.inst);
         let checks = checks.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
         let mut checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
-        if size > size_for(checks.len()) {
+        if size - cold_size > size_for(checks.len()) || cold_size > cold_size_for(checks.len()) {
             return None;
         }
         let is_taken_over =
@@ -192,6 +197,26 @@ impl<'s> StripPlan<'s> {
             StripPlan { blocks, entry, back, exit, strip, checks, extended, factor, is_search };
         (factor > 1 || !plan.checks.is_empty()).then_some(plan)
     }
+}
+
+/// How many of a loop's instructions are on cold paths, if all of them can be copied.
+fn cold_size(this: LoopView<'_>, blocks: &[Block]) -> Option<usize> {
+    let (f, mut size) = (this.f, 0);
+    for &block in blocks {
+        let up = |&it: &Block| this.flow.dominators.parent(it).filter(|_| it != this.header());
+        let is_cold = core::iter::successors(Some(block), up).any(|it| f.blocks[it].cold);
+        for inst in f.insts(block) {
+            match f[inst] {
+                Node::Call { site, .. } if is_cold && f.calls[site].kind == CallKind::Leaf => {}
+                Node::Poll { .. } | Node::Switch { .. } => return None,
+                node if node.call_site().is_some() => return None,
+                _ => {}
+            }
+            size += usize::from(is_cold);
+        }
+    }
+    // A loop that cannot go round without a cold path is not worth a copy.
+    (!this.spine().any(|block| f.blocks[block].cold)).then_some(size)
 }
 
 impl Affine<'_> {
