@@ -82,6 +82,8 @@ pub struct BytecodeCfg<'s> {
     pub blocks: &'s mut [BytecodeBlock],
     /// The edges into each block, as twice the source plus the successor's position.
     pub incoming: Lists<'s, u32>,
+    /// Whether each loop is entered only at its header.
+    pub is_reducible: bool,
 }
 
 impl<'s> BytecodeCfg<'s> {
@@ -100,7 +102,7 @@ impl<'s> BytecodeCfg<'s> {
                 incoming.push(target, 2 * source + side as u32)?;
             }
         }
-        let mut cfg = BytecodeCfg { blocks, incoming };
+        let mut cfg = BytecodeCfg { blocks, incoming, is_reducible: true };
         cfg.find_live(arena)?;
         cfg.find_carried(arena)?;
         Ok(cfg)
@@ -184,6 +186,7 @@ impl<'s> BytecodeCfg<'s> {
                 data.carried = VariableSet::MAX;
             }
         }
+        self.is_reducible = reducible;
         Ok(())
     }
 }

@@ -124,7 +124,16 @@ impl<'a> PointsToSets<'a> {
 
     #[inline]
     pub fn can_afford(&self, set: PointsTo) -> bool {
-        set.len() <= self.affordable.into() || self.work <= self.patience
+        let (len, affordable) = (set.len(), usize::from(self.affordable));
+        len <= affordable || self.work <= self.patience || self.is_worth_keeping(set)
+    }
+
+    /// Whether `set` is like the parameter of a function with several callers: not very large, and with no
+    /// offset that is unknown. Such sets seldom grow, so they are kept until three quarters of the budget are spent.
+    fn is_worth_keeping(&self, set: PointsTo) -> bool {
+        set.len() <= 4 * usize::from(self.affordable)
+            && self.work <= self.patience + self.patience / 2
+            && self.get(set).iter().all(|target| target.offset != Range::FULL)
     }
 
     #[inline]

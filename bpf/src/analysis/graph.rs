@@ -186,6 +186,8 @@ pub struct SsaBlock {
     pub continues: bool,
     /// The block that starts the innermost loop around it.
     pub header: Packed<SsaBlockId>,
+    /// Whether it starts a loop that may write memory, in a block that no inner loop has.
+    pub starts_writing_loop: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -299,6 +301,24 @@ impl<'a> SsaGraph<'a> {
         }
     }
 
+    /// Puts what `replace` gives in the place of each value that a block uses, apart from those on its edges.
+    pub fn replace_inputs(&mut self, block: SsaBlockId, replace: impl Fn(NodeId) -> NodeId) {
+        let replace_all = |nodes: &mut [NodeId]| nodes.iter_mut().for_each(|it| *it = replace(*it));
+        for node in self.blocks[block].nodes {
+            let (start, count) =
+                (self.nodes[node].further as usize, self.further_inputs(node).len());
+            replace_all(&mut self.nodes[node].inputs);
+            replace_all(&mut self.further[start..][..count]);
+        }
+        let block = &mut self.blocks[block];
+        block.length = replace(block.length);
+        match &mut block.terminator {
+            Terminator::Jump(_) => {}
+            Terminator::Branch(test, _) => replace_all(&mut test.operands),
+            Terminator::Return(value) => *value = replace(*value),
+        }
+    }
+
     /// The node that `node` refines.
     #[inline]
     pub fn refined(&self, node: NodeId) -> Option<NodeId> {
@@ -312,6 +332,19 @@ impl<'a> SsaGraph<'a> {
             node = parent;
         }
         node
+    }
+
+    /// The nearest node that both are or refine.
+    pub fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
+        while a != b {
+            (a, b) = (a.min(b), self.refined(a.max(b))?);
+        }
+        Some(a)
+    }
+
+    /// How many nodes `node` is or refines.
+    pub fn depth(&self, node: NodeId) -> usize {
+        self.refinements(node).count()
     }
 
     /// Whether `node` is refined by a branch.

@@ -243,6 +243,14 @@ impl Analysis<'_> {
             .then(|| self.cells.sets.at(self.facts[node].owners, 0).object)
     }
 
+    /// The same for a value that may also have no owner.
+    pub fn sole_owner(&self, node: NodeId) -> Option<ObjectId> {
+        match *self.cells.sets.get(self.facts.get(node)?.owners) {
+            [only] => Some(only.object).filter(|&it| self.objects().is_singleton(it)),
+            _ => None,
+        }
+    }
+
     /// The offset from its owner, or the bits without one, if that is always the same. A value that
     /// is never computed may as well be zero.
     #[inline]
@@ -327,7 +335,9 @@ impl Analysis<'_> {
         match graph.op(base) {
             _ if is_earlier(base) => true,
             SsaOp::Load { .. } => {
-                self.word_kinds[base] == WordKind::Reference && is_earlier(graph.input(base, 0))
+                // A pair shares its alias class with much else, so its load stays in a loop that writes.
+                (self.word_kinds[base] == WordKind::Reference || !block.starts_writing_loop)
+                    && is_earlier(graph.input(base, 0))
             }
             _ => block.phis.contains(base) && !self.flags[base].takes_new_owners,
         }

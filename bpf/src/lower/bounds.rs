@@ -123,13 +123,15 @@ fn with_constant(
 pub struct BoundsTest {
     /// The position, the width and the size.
     pub operands: (Value, u8, Value),
+    /// What the position must also be at least, as an unsigned number.
+    pub least: u8,
     shift: u8,
     rest: i64,
 }
 
 impl BoundsTest {
     fn of(operands: (Value, u8, Value), shift: u8, rest: i64) -> Self {
-        BoundsTest { operands, shift, rest }
+        BoundsTest { operands, least: 0, shift, rest }
     }
 
     /// The cheapest test that holds just if `width` bytes at `at` are inside their owner.
@@ -191,7 +193,11 @@ impl BoundsTest {
         let has_fields = IS_THOROUGH
             && matches!(at.pointer.owner, IrOwner::Dynamic(_))
             && !(e.is_fast || at.pointer.is_steady || e.b.constant_of(word).is_some());
-        let anchor = anchor.map(i64::from).filter(|&anchor| anchor <= at.offset);
+        // An access at the anchor has passed, so `0 <= word + anchor < 2^56`.
+        let anchor = anchor.map(i64::from).filter(|_| !masked);
+        let follows_anchor = has_fields && anchor.is_some_and(|it| it <= at.offset);
+        let may_shrink =
+            at.facts.may_be_lent && (e.analysis.resizes_packet || e.analysis.ends_loans);
         let (ahead, width, size) = match at.pointer.owner {
             // 4. The access itself starts a unit, and stays in it:
             //        start < size.
@@ -202,42 +208,34 @@ impl BoundsTest {
             IrOwner::Fixed(loan) if e.is_fast && matches!(width, 2 | 4 | 8) => {
                 (0, 1, e.entry_field(loan, state::LOAN_LIMITS + 8 * (width.ilog2() as i32 - 1))?)
             }
-            // 6. A field is tested against the room that is left from the first one on. It is not for
-            //    masks: the position is then a constant, and the word that is added to it could cancel the poison.
-            _ if has_fields && !masked && (anchor.is_some() || starts.lo < 0) => {
-                return Self::in_room(e, at, (width, size), anchor.unwrap_or(at.offset));
+            // 6. The access ends at or before the byte at the anchor, which is still inside:
+            //        start < size.
+            _ if has_fields
+                && !may_shrink
+                && anchor.is_some_and(|it| at.offset + i64::from(last) <= it) =>
+            {
+                (0, 1, size)
             }
-            // 7. The facts give 0 <= start < 2^63, so this unsigned sum cannot wrap:
+            // 7. The facts or the anchor give 0 <= start < 2^63, so this unsigned sum cannot wrap:
             //        start + last < size.
             //    That spares the subtraction from a size that varies. It is not for masks, since a
             //    misprediction may bring a start from `-last` to -1, which would pass.
-            IrOwner::Dynamic(_) if !masked && starts.lo >= 0 => (i64::from(last), 1, size),
-            // 8. The general test, whose sum the instruction keeps from wrapping:
+            IrOwner::Dynamic(_) if !masked && (starts.lo >= 0 || follows_anchor) => {
+                (i64::from(last), 1, size)
+            }
+            // 8. The same, and a second test for those starts. Two branches are cheaper than a subtraction that
+            //    stops at 0, where that cannot be hoisted:
+            //        last <= start + last < size.
+            _ if has_fields && !masked => {
+                let operands = (e.add_imm(word, at.offset + i64::from(last))?, 1, size);
+                return Ok(BoundsTest { least: last, ..Self::of(operands, 0, -i64::from(last)) });
+            }
+            // 9. The general test, whose sum the instruction keeps from wrapping:
             //        start + width <= size.
             _ => (0, width, size),
         };
         let operands = (e.add_imm(word, at.offset + ahead)?, width, size);
         Ok(Self::of(operands, 0, -ahead))
-    }
-
-    /// The test of an access that starts `ahead` bytes after `origin = word + anchor`:
-    ///
-    /// ```text
-    /// ahead + width <= room       where room = size - origin, or 0 if origin > size as unsigned numbers
-    /// ```
-    ///
-    /// If that holds, the access is inside. The converse needs `origin >= 0`, which is so because `origin` is
-    /// the start of this very access, or of one that has passed. All the fields from the anchor on share the
-    /// room, and each takes one comparison with a constant.
-    fn in_room(
-        e: &mut IrEmitter,
-        at: &Lvalue,
-        (width, size): (u8, Value),
-        anchor: i64,
-    ) -> Fallible<Self> {
-        let origin = e.add_imm(at.pointer.word, anchor)?;
-        let operands = (e.b.i64(at.offset - anchor)?, width, e.saturating_sub(size, origin)?);
-        Ok(Self::of(operands, 0, 0))
     }
 
     /// A test that needs no size: `starts.lo <= start <= starts.hi`, where all of those are inside

@@ -16,7 +16,7 @@
 use core::ops;
 
 use stillpoint_codegen::context::Poison;
-use stillpoint_codegen::ir::Condition::{Eq, Ne};
+use stillpoint_codegen::ir::Condition::{Eq, Ne, Uge};
 use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::Value;
 use stillpoint_mem::{Fallible, Id};
@@ -87,7 +87,7 @@ impl<'l> AccessChecks<'l> {
         width: u32,
         writes: bool,
     ) -> Fallible<Lvalue> {
-        let (analysis, val) = (e.analysis, values[node]);
+        let (analysis, mut val) = (e.analysis, values[node]);
         if !e.plan.checked {
             return e.lvalue(node, val, offset);
         }
@@ -98,6 +98,15 @@ impl<'l> AccessChecks<'l> {
             self.block.is_some_and(|it| analysis.is_inside(node, offset.into(), width, it.length));
         let is_inside = is_always_inside
             || passed.as_ref().is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end);
+        // Past the check of the owner, it is the only one that there can be. After a misprediction, the
+        // mask keeps the access inside that one.
+        let is_dynamic = IS_THOROUGH && matches!(val.owner, IrOwner::Dynamic(_));
+        if let Some(object) = is_dynamic.then(|| analysis.sole_owner(node)).flatten() {
+            if passed.is_none() {
+                self.require_owner(e, val, offset)?;
+            }
+            val = Val { owner: IrOwner::Fixed(object), ..val.non_null() };
+        }
         let is_steady = IS_THOROUGH && !is_always_inside && self.is_steady(e, node, val);
         let null_is_empty = is_steady && Self::treats_null_as_empty(e, node, val);
         if passed.is_none() && !null_is_empty {
@@ -145,6 +154,10 @@ impl<'l> AccessChecks<'l> {
             if !test.always_holds(e) {
                 self.count += 1;
                 let position = e.b.bounds(test.operands, Guard::Bounds as u16, site, &details)?;
+                if test.least != 0 {
+                    let holds = e.b.compare_imm(Uge, test.operands.0, test.least.into())?;
+                    e.b.guard(holds, Guard::Bounds as u16, site, &details)?;
+                }
                 if masked {
                     test.redirect(e, at, position)?;
                 }

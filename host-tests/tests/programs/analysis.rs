@@ -181,6 +181,29 @@ fn a_counter_is_bounded_by_the_one_that_the_loop_tests() {
 }
 
 #[test]
+fn a_counter_is_bounded_across_an_inner_loop_that_only_reloads_it() {
+    let walk = |inner| {
+        checks_in(&format!(
+            "lddw r1, table; mov r2, 0; outer: stxdw [r10-8], r1; mov r3, 0; \
+             inner: stxw [r1], r3; ldxdw r1, [r10-8]; {inner}; add r3, 1; jne r3, 4, inner; \
+             add r1, 4; add r2, 1; jne r2, 8, outer; exit; .bss; table: .zero 32"
+        ))
+    };
+    assert_eq!([walk(""), walk("stxdw [r10-8], r1"), walk("add r1, 1")], [0, 0, 1]);
+}
+
+#[test]
+fn a_copy_of_constant_length_shows_that_its_pointers_are_inside() {
+    let after = |len| {
+        checks_in(&format!(
+            "lddw r6, table; add r6, r2; mov r1, r6; mov r2, r6; mov r3, {len}; call memcpy; \
+             jeq r7, 0, +1; mov r0, 0; ldxb r0, [r6]; exit; .bss; table: .zero 200"
+        ))
+    };
+    assert_eq!([after(100), after(0)], [0, 1]);
+}
+
+#[test]
 fn a_word_that_holds_spills_of_both_sizes_keeps_the_range_of_each() {
     let index = |most| {
         checks_in(&format!(

@@ -438,3 +438,25 @@ fn a_maps_value_that_owns_a_piece_is_not_taken_for_an_object_with_a_header() {
         }
     }
 }
+
+/// The second access is tested by what the first has shown, which masks forbid.
+#[test]
+fn trusted_fields_from_an_unknown_place_are_checked_at_both_ends() {
+    let objects = "ldxdw r9, [r1]; ldxb r8, [r1+8]; mov r1, 1; mov r2, 40; call gc_calloc; mov r6, r0; \
+         mov r1, 1; mov r2, 20; call gc_calloc; jne r8, 0, +1; mov r6, r0; add r6, r9";
+    for (first, width) in [("ldxb", 1), ("ldxw", 4)] {
+        for second in [-8, -7, -6, 0, 1] {
+            let source = format!("{objects}; {first} r0, [r6]; ldxdw r0, [r6{second:+}]; exit");
+            let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+            let compiled = program.compile(&CompileOptions::new().trusted(), &MappedCode).unwrap();
+            let mut instance = instantiate(&compiled, &limits());
+            for place in -9i64..22 {
+                let outcome = call(&mut instance, &mut [place.to_le_bytes(), [0; 8]].concat());
+                let is_inside = |start, width| 0 <= start && start + width <= 20;
+                let passes = is_inside(place, width) && is_inside(place + second, 8);
+                let expected = if passes { Ok(0) } else { Err(OutOfBounds) };
+                assert_eq!(outcome.map_err(|it| it.kind()), expected, "{first} {second} {place}");
+            }
+        }
+    }
+}

@@ -14,17 +14,18 @@
 //!
 //! A join gets a phi for each live variable that its loop assigns or on which its edges disagree.
 
+mod redundant;
 mod refine;
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory, ones};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, IdRange, Memory, Packed, ones};
 
-use super::Effort;
 use super::cfg::BytecodeCfg;
 use super::graph::{
     BranchTest, Formals, NodeId, SsaBlock, SsaBlockId, SsaEdge, SsaFunction, SsaGraph, SsaOp,
     Terminator,
 };
 use super::slots::{FrameWords, LENGTH, PromotedSlots, VariableSet};
+use super::{Effort, IS_THOROUGH};
 use crate::model::{
     AluOp, AtomicOp, Bytecode, Callee, Condition, FunctionId, Inst, Operand, Pc, Reg, Size,
     UnaryOp, Width,
@@ -74,6 +75,7 @@ pub fn build<'a>(
             Effort::Precise => true,
         };
         let states = cfg.blocks.len() << u8::from(refine);
+        let first_input = graph.merge_inputs.len();
         let mut builder = SsaBuilder {
             code,
             function: id,
@@ -92,6 +94,10 @@ pub fn build<'a>(
             cfg: &cfg,
         };
         builder.function(sole_entries[id.index()])?;
+        if IS_THOROUGH && assumptions.effort == Effort::Precise && cfg.is_reducible {
+            let blocks = graph.functions[id].blocks;
+            redundant::bypass_redundant_phis(&mut graph, blocks, first_input, &scratch)?;
+        }
     }
     Ok(graph)
 }
@@ -199,7 +205,7 @@ impl SsaBuilder<'_, '_, '_> {
         // The first block also holds the nodes that were made before it.
         let start = if index == 0 { self.zero.index() } else { self.graph.nodes.len() };
         let phis = IdRange::new(start, if index == 0 { 0 } else { self.merge(index)? });
-        let length = self.variables[LENGTH];
+        let (length, effects) = (self.variables[LENGTH], self.graph.effects.len());
         let insts = &self.code.insts.values()[data.start.index()..data.end.index()];
         for (pc, inst) in (data.start.index()..).zip(insts) {
             self.pc = Pc::new(pc);
@@ -211,7 +217,7 @@ impl SsaBuilder<'_, '_, '_> {
         let mut incoming = self.cfg.incoming.of(index as u32);
         let continues = incoming.next().is_some_and(|edge| edge.index() / 2 + 1 == index)
             && incoming.next().is_none();
-        let header =
+        let header: Packed<_> =
             data.header.get().map(|it| SsaBlockId::new(self.first_block + it.index())).into();
         let start = NodeId::new(start);
         let block = SsaBlock {
@@ -224,8 +230,15 @@ impl SsaBuilder<'_, '_, '_> {
             length,
             continues,
             header,
+            starts_writing_loop: false,
         };
-        self.graph.blocks.push(block).map(drop)
+        self.graph.blocks.push(block)?;
+        if IS_THOROUGH && let Some(header) = header.get() {
+            let writes = |&node: &NodeId| !matches!(self.graph.op(node), SsaOp::Load { .. });
+            let writes = self.graph.effects[effects..].iter().any(writes);
+            self.graph.blocks[header].starts_writing_loop |= writes;
+        }
+        Ok(())
     }
 
     /// Sets the variables from the edges built so far, and says how many phis that took.
@@ -241,7 +254,7 @@ impl SsaBuilder<'_, '_, '_> {
                 continue;
             }
             for variable in members(data.live_in & !differing) {
-                match self.common(self.variables[variable], state[variable]) {
+                match self.graph.common(self.variables[variable], state[variable]) {
                     Some(value) => self.variables[variable] = value,
                     None => differing |= 1 << variable,
                 }
@@ -432,6 +445,10 @@ impl SsaBuilder<'_, '_, '_> {
             count += 1;
         }
         Reg::PARAMETERS.iter().for_each(|reg| self.variables[reg.index()] = self.zero);
-        self.graph.push_effect(SsaOp::Call(callee), self.pc, &inputs[..count])
+        let call = self.graph.push_effect(SsaOp::Call(callee), self.pc, &inputs[..count])?;
+        if IS_THOROUGH && self.refine_indices {
+            self.refine_ranges(call)?;
+        }
+        Ok(call)
     }
 }

@@ -15,7 +15,7 @@ use crate::analysis::graph::{BranchTest, NodeId, SsaOp};
 use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
 
 /// The longest chain of refinements, which bounds the work at a join.
-const REFINEMENTS: usize = 8;
+pub const REFINEMENTS: usize = 8;
 
 /// The condition that holds of `(b, a)` when this one holds of `(a, b)`.
 fn swapped(condition: Condition) -> Condition {
@@ -45,19 +45,10 @@ fn unsigned(condition: Condition) -> Condition {
 }
 
 impl SsaBuilder<'_, '_, '_> {
-    /// The nearest node that both are or refine.
-    pub fn common(&self, mut a: NodeId, mut b: NodeId) -> Option<NodeId> {
-        while a != b {
-            (a, b) = (a.min(b), self.graph.refined(a.max(b))?);
-        }
-        Some(a)
-    }
-
     fn is_refinable(&self, node: NodeId) -> bool {
-        let depth = || iter::successors(Some(node), |&node| self.graph.refined(node)).count();
         let exact =
             matches!(self.graph.op(node), SsaOp::Const(_) | SsaOp::Address(..) | SsaOp::Frame(_));
-        !exact && depth() <= REFINEMENTS
+        !exact && self.graph.depth(node) <= REFINEMENTS
     }
 
     #[inline(never)]
@@ -107,6 +98,18 @@ impl SsaBuilder<'_, '_, '_> {
         }
         self.refine_variables(SsaOp::Accessed(offset), [pointer, NodeId::NONE])?;
         if self.refine_indices { self.refine_terms(pointer, offset.into()) } else { Ok(()) }
+    }
+
+    /// Refines the pointers of a memory function whose length is a constant. Unless that is 0, it has checked
+    /// the first byte at each.
+    pub fn refine_ranges(&mut self, call: NodeId) -> Fallible {
+        let pointers = self.graph.op(call).pointers();
+        if pointers == 0
+            || self.graph.constant(self.graph.input(call, 2)).is_none_or(|len| len == 0)
+        {
+            return Ok(());
+        }
+        (0..pointers).try_for_each(|at| self.refine_pointer(self.graph.input(call, at), 0))
     }
 
     /// A loop often steps an index beside the counter that it tests. Only its accesses keep that

@@ -162,13 +162,6 @@ impl IrEmitter<'_, '_> {
         self.b.select(is_short, none, starts)
     }
 
-    /// `a - b`, or 0 if `a < b` as unsigned numbers.
-    pub fn saturating_sub(&mut self, a: Value, b: Value) -> Fallible<Value> {
-        let (difference, is_less) = (self.b.binary(Sub, a, b)?, self.b.compare(Ult, a, b)?);
-        let zero = self.b.i64(0)?;
-        self.b.select(is_less, zero, difference)
-    }
-
     /// The address at `index + offset` in a direct object.
     pub fn direct(&mut self, owner: IrOwner, index: Value, offset: i64) -> Fallible<AddressMode> {
         let (base, start) = match owner {

@@ -64,7 +64,7 @@ impl IrEmitter<'_, '_> {
     pub fn facts(&self, node: NodeId, val: Val) -> PointerFacts {
         let analysis = self.analysis;
         match val.owner {
-            IrOwner::Fixed(it) if analysis.fixed_owner(node) != Some(it) => analysis.facts_of(it),
+            IrOwner::Fixed(it) if analysis.sole_owner(node) != Some(it) => analysis.facts_of(it),
             IrOwner::Stack(_) if !analysis.is_solved() => analysis.facts_of(self.frame()),
             _ => analysis.pointer_facts(node),
         }

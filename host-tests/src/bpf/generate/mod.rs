@@ -29,6 +29,7 @@ mod maps;
 mod numbers;
 mod pieces;
 mod pointers;
+mod precision;
 mod statements;
 pub mod work;
 

@@ -6,12 +6,12 @@ use super::statements::any_pointer;
 use super::{BYTES, FRAME, Kind, MIN_MEMORY, Variable, Writer, maps};
 
 /// A zero that the analysis seldom knows, into `to`.
-fn unknown_zero(w: &mut Writer, to: u8) {
+pub fn unknown_zero(w: &mut Writer, to: u8) {
     emit!(w, "lddw r{to}, hidden; ldxdw r{to}, [r{to}]");
 }
 
 /// Some instructions that may or may not run. It uses `r5`.
-fn maybe(w: &mut Writer, instructions: &str) {
+pub fn maybe(w: &mut Writer, instructions: &str) {
     let skip = w.label();
     w.number(5);
     emit!(w, "jset r5, 1, {skip}; {instructions}; {skip}:");
@@ -217,4 +217,38 @@ pub fn lockstep_loop(w: &mut Writer) {
         "add{} r3, {direction}{stride}; add{width} r4, {step}; {test} r4, {end}, {again}",
         w.pick(&["", "32"])
     );
+}
+
+/// Adds two arrays byte by byte, in a loop that is long enough to be copied without its checks. A pointer in one
+/// of them comes through whole, and may meet zeros that have an owner too.
+pub fn sum_of_bytes(w: &mut Writer) {
+    let (rival, (pointer, shape)) = (w.need(Kind::Pointer(BYTES)), any_pointer(w));
+    let (len, again) = (8 * w.random.usize(5..20), w.label());
+    let at = 8 * w.random.usize(..len / 8);
+    w.scope(|w| {
+        let [left, right, sums] = [(); 3].map(|()| {
+            unknown_zero(w, 2);
+            emit!(w, "add r2, {}; mov r1, 1; call gc_calloc", w.about(len));
+            w.declare_hidden(0)
+        });
+        w.read(left, 1);
+        w.read(right, 2);
+        w.read(pointer, 0);
+        emit!(w, "stxdw [r1+{at}], r0");
+        w.read(rival, 0);
+        let elsewhere = (at + 8) % len;
+        for array in [1, 2] {
+            emit!(w, "stxdw [r{array}+{elsewhere}], r0; stw [r{array}+{elsewhere}], 0; stw [r{array}+{}], 0", elsewhere + 4);
+        }
+        unknown_zero(w, 4);
+        emit!(w, "add r4, {len}");
+        let end = w.declare_hidden(4);
+        emit!(w, "mov r4, 0; {again}:; mov r0, r1; add r0, r4; ldxb r0, [r0]; mov r3, r2; add r3, r4");
+        emit!(w, "ldxb r3, [r3]; {} r0, r3", w.pick(&["add", "or", "xor32"]));
+        w.read(sums, 3);
+        emit!(w, "add r3, r4; stxb [r3], r0; add r4, 1; jlt r4, r{}, {again}", w.in_register(end, 5));
+        w.read(sums, 1);
+        emit!(w, "ldxdw r1, [r1+{at}]");
+        w.inspect_object(shape, 1);
+    });
 }

@@ -4,7 +4,7 @@ use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
     BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, extensions,
-    far, host, linux, maps, pieces,
+    far, host, linux, maps, pieces, precision,
 };
 
 pub type Statement = fn(&mut Writer);
@@ -41,6 +41,11 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, pieces::scatter),
     (2, pieces::signed_test_of_half),
     (2, pieces::lockstep_loop),
+    (1, pieces::sum_of_bytes),
+    (2, precision::reloading_loop),
+    (1, precision::empty_range),
+    (2, precision::fields_at_the_ends),
+    (1, precision::section_or_number),
     (1, host::object),
     (1, host::bytes),
     (1, host::sum_of_pointers),

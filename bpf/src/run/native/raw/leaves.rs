@@ -45,6 +45,9 @@ unsafe extern "sysv64" fn nearer(
     bits: u64,
 ) -> Option<RawOwner> {
     let (Some(left), Some(right)) = (left, right) else { return left.or(right) };
+    if left.0 == right.0 {
+        return Some(left);
+    }
     // SAFETY: Code: it passes current owners, and has computed with their addresses, so they have one.
     let distance =
         |owner: RawOwner| match bits.wrapping_sub(unsafe { (*owner.prefix()).address }) as i64 {
