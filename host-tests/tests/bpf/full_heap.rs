@@ -221,12 +221,20 @@ fn entries_that_take_turns_and_store_pointers_do_not_collect_a_full_heap() {
         u64 second(void) { volatile u8 own[400]; own[0] = 1; seen = list->next; return own[0]; }";
     for mut running in Running::on_each_engine(source, &["fill", "first", "second"]) {
         running.call("fill").unwrap();
-        let collections = running.collections_in(|running| {
-            for name in ["first", "second"].repeat(100) {
-                assert_eq!(running.call(name), Ok(1), "{}", running.context);
-            }
-        });
-        assert!(collections <= 2, "{collections} collections on {}", running.context);
+        let before = running.instance.stats();
+        for name in ["first", "second"].repeat(100) {
+            assert_eq!(running.call(name), Ok(1), "{}", running.context);
+        }
+        let after = running.instance.stats();
+        let allowed = if running.context.starts_with("OptWithoutAnalysis") {
+            // Each of its calls leaves a loan's record in the nursery, which has only the last KiB to fill.
+            assert_eq!(after.full_collections, before.full_collections);
+            20
+        } else {
+            2
+        };
+        let collections = after.collections - before.collections;
+        assert!(collections <= allowed, "{collections} collections on {}", running.context);
         assert!(running.instance.verify_heap(), "{}", running.context);
     }
 }
