@@ -130,6 +130,15 @@ fn each_side_of_each_branch_keeps_every_member_that_takes_it() {
 }
 
 #[test]
+fn a_signed_limit_of_32_bits_stops_a_counter_within_an_int() {
+    let (word, small) = (Range::new(0, u32::MAX.into()), Range::new(3, 100));
+    assert_eq!(word.as_limit(Condition::SLt, Width::W32), Range::new(0, i32::MAX.into()));
+    assert_eq!(small.as_limit(Condition::SLt, Width::W32), small);
+    assert_eq!(word.as_limit(Condition::SLt, Width::W64), word);
+    assert_eq!(word.as_limit(Condition::Ne, Width::W32), word);
+}
+
+#[test]
 fn joining_and_widening_lose_no_member() {
     for keep in [|x, _| Some(x), |_, y| Some(y)] {
         check("join", |a, b| a.join(b), keep);

@@ -129,7 +129,7 @@ fn a_replacement_says_what_does_not_carry_over_and_how_to_let_entries_go() {
     assert!(output.success().ends_with(&changes), "{}", output.stdout);
 
     let refused = folder.shell(&format!("{load}replace p p.c --cflag=-DVALUE=u16"));
-    refused.exits(1, &["`m` (1) would be lost", "values of 2. `--discard m` lets them go\n"]);
+    refused.exits(1, &["`m` (1) would be lost", "2-byte values. `--discard m` lets them go\n"]);
 }
 
 #[test]
