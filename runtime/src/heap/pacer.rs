@@ -224,7 +224,9 @@ impl Heap<'_> {
         let marking = self.old.all_bytes() + self.roots.watched_bytes();
         let sifting = work::HOLE * self.old.holes.count;
         let moving = choice.map_or(0, |choice| sifting + choice.quota.min(self.old.bytes));
-        let all = marking + marking / 4 + per_chunk * self.old.chunk_count() + moving;
+        let handles = &self.roots.handles;
+        let clearing = if handles.has_weak() { work::SLOT * handles.end() } else { 0 };
+        let all = marking + marking / 4 + clearing + per_chunk * self.old.chunk_count() + moving;
         self.pacer.rate = all / (self.pacer.headroom / CYCLE_SHARE) + 1;
         self.pacer.first_bytes = self.old.all_bytes();
         self.pacer.first_address = self.nursery.next_address();
