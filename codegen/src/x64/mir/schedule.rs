@@ -86,6 +86,14 @@ fn is_slow(code: &MFunction<'_>, inst: InstId) -> bool {
     loads || latency(form.op) > 2 || form.op == Op::Move && reloads()
 }
 
+/// Whether `inst` only sets a constant, for a call that is `next`. It gains nothing by going early, and would take
+/// its line along: a breakpoint on the call would stop before the statement above it.
+fn is_constant_for_call(code: &MFunction<'_>, inst: InstId, next: InstId) -> bool {
+    code.insts[inst].form.op == Op::Move
+        && matches!(code.insts[next].form.op, Op::Call(_) | Op::Invoke(_))
+        && matches!(code.placed_of(inst), [_, Placed { at: Assigned::Constant(_), .. }])
+}
+
 /// The dependences among the instructions of a window.
 struct Dependences {
     /// The instructions that each must follow.
@@ -123,6 +131,9 @@ impl Dependences {
         for (index, &inst) in window.iter().enumerate() {
             let (this, form) = (1 << index, &code.insts[inst].form);
             let (needs, mut after) = history.registers(code, inst, this);
+            if window.get(index + 1).is_some_and(|&next| is_constant_for_call(code, inst, next)) {
+                after |= this - 1;
+            }
             let earlier = accesses.len();
             let mut status = Ok(());
             code.memory_of(inst, |operand| status = status.and(accesses.push((operand, this))));
