@@ -94,7 +94,7 @@ fn a_map_that_cannot_hold_them_is_refused_unless_they_are_discarded() {
         ("HASH", "HASH", 2, "u8", "holds only 2"),
         ("HASH", "LRU_HASH", 2, "u8", "holds only 2"),
         ("ARRAY", "ARRAY", 3, "u8", "map `m`: "),
-        ("HASH", "HASH", 8, "u16", "values of 2"),
+        ("HASH", "HASH", 8, "u16", "2-byte values"),
         ("ARRAY", "HASH", 8, "u8", "it was BPF_MAP_TYPE_ARRAY"),
     ] {
         let (old, new) = (object(old, 8, "u8"), object(new, max_entries, value));
