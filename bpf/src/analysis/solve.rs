@@ -12,7 +12,7 @@ use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
 
 use super::cells::{CellSpan, Cells};
 use super::fact::{Fact, PointsTo};
-use super::graph::{Formals, NodeId, SsaGraph, SsaNode, SsaOp};
+use super::graph::{Formals, NodeId, SsaGraph, SsaNode, SsaOp, Terminator};
 use super::helpers::HelperCall;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN};
 use super::range::Range;
@@ -84,7 +84,7 @@ impl Solver<'_, '_> {
                 return Ok(false);
             }
             if !core::mem::take(&mut self.cells.any_changed) {
-                return Ok(true);
+                return Ok(self.pay_for_branches());
             }
             self.cells.sets.work += self.graph.effects.len();
             for &node in &self.graph.effects {
@@ -118,6 +118,18 @@ impl Solver<'_, '_> {
         // This pays for the user's looks at the owners, here and in later passes.
         self.cells.sets.work += self.facts[input].owners.len() / 4;
         self.users.push(input, user)
+    }
+
+    /// Pays for the later looks at the owners of what is compared, and says whether the budget covers them.
+    /// Every other use of a value is by a node or a merge, which has paid as its user.
+    fn pay_for_branches(&mut self) -> bool {
+        for block in self.graph.blocks.values() {
+            if let Terminator::Branch(test, _) = block.terminator {
+                let [left, right] = test.operands.map(|it| self.facts[it].owners.len());
+                self.cells.sets.work += (left + right) / 4;
+            }
+        }
+        !self.cells.sets.is_over_budget()
     }
 
     fn may_see_change(&mut self, reader: NodeId) -> bool {

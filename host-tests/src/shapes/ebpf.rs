@@ -19,6 +19,7 @@ pub(super) const SHAPES: &[Shape] = &[
     shape("indirect_calls.s", 3000, indirect_calls),
     shape("allocation_sites.s", 5000, allocation_sites),
     shape("merged_sites.s", 3000, merged_sites),
+    shape("compared_sites.s", 3000, compared_sites),
     shape("data_sections.s", 5000, data_sections),
     shape("escaping_frames.s", 3000, escaping_frames),
 ];
@@ -136,6 +137,21 @@ fn merged_sites(n: usize) -> String {
     "mov r6, r1\nmov r7, r2\n".to_string()
         + &repeat(n, |i| format!("jeq r7, {i}, +4;{ALLOCATE};mov r6, r0;stxb [r6], r7"))
         + "mov r0, 0\nexit\n"
+}
+
+/// Each branch tests a pointer that may come from any of the sites, which meet in a balanced tree.
+fn compared_sites(n: usize) -> String {
+    let tree = repeat(n - 1, |i| {
+        format!("t{i}: jset r2, {i}, +1;ja32 t{};ja32 t{}", 2 * i + 1, 2 * i + 2)
+    });
+    let up = |i: usize| format!("ja32 j{}", (i - 1) / 2);
+    let sites = repeat(n, |i| format!("t{}: {ALLOCATE};{}", n - 1 + i, up(n - 1 + i)));
+    let joins = repeat(n - 2, |i| format!("j{}: mov r3, 0;{}", i + 1, up(i + 1)));
+    tree + &sites
+        + &joins
+        + "j0:\n"
+        + &repeat(2 * n, |_| "jeq r0, 0, +0;jgt r0, 9, +0".into())
+        + "mov r0, 7\nexit\n"
 }
 
 fn data_sections(n: usize) -> String {

@@ -3,7 +3,7 @@
 use stillpoint_alloc::MappedCode;
 use stillpoint_bpf::{CompileOptions, Image, Lowering, Tier};
 use stillpoint_tests::bpf::{Engine, assemble, call, compile_c, instantiate, limits, load};
-use stillpoint_tests::repository;
+use stillpoint_tests::{repository, shapes};
 
 use crate::image_of;
 
@@ -141,6 +141,18 @@ fn past_its_budget_the_analysis_knows_nothing_and_the_program_still_runs() {
         let image = assemble(&source.replace(';', "\n"));
         assert_eq!(lower(&image, CompileOptions::new()).is_analysed(), links == 10);
         assert_eq!(call(&mut instantiate(&load(&image, Engine::Fast), &limits()), &mut [0]), Ok(7));
+    }
+}
+
+/// Lowering looks at the owners of each operand, so many branches on many owners would take quadratic time.
+#[test]
+fn branches_count_against_the_budget_by_the_owners_that_they_compare() {
+    for sites in [50, 1200] {
+        let image = assemble(&(shapes::named("compared_sites.s").source)(sites));
+        assert_eq!(
+            lower(&image, CompileOptions::new().tier(Tier::Fast)).is_analysed(),
+            sites == 50
+        );
     }
 }
 
