@@ -63,9 +63,15 @@ pub trait Host {
 
     /// Called between the slices of a long pause of a [`Heap`](crate::heap::Heap), with the bytes that it has
     /// traced since, less any that an allocation may get back. Unlike the rest of the collector's work, this is
-    /// not in proportion to what the program allocates. So a host that meters work counts it, and once the call has
-    /// spent all that it had, [`is_cancelled`](Self::is_cancelled) ends the pause. It must not use the heap.
+    /// not in proportion to what the program allocates, so a host that meters work counts it. It must not use the heap.
     fn note_thrashing(&self, _bytes: usize) {}
+
+    /// Whether the call may have more of that work done. Once it is false, it stays so until the call ends.
+    /// [`Heap::room`](crate::heap::Heap::room) then answers with what it knows, and an allocation that needs
+    /// such work usually ends the call with [`Trap::Cancelled`].
+    fn may_thrash(&self) -> bool {
+        true
+    }
 
     /// Called before a trap unwinds, while its frames still exist. It must not collect.
     fn trap(&self, _trap: &Trap, _backtrace: Backtrace<'_>) {}

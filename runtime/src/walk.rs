@@ -84,6 +84,12 @@ impl<'s> Stack<'s> {
         }
     }
 
+    /// Asks the host of the innermost call, if there is one. See [`Host::may_thrash`](crate::Host).
+    pub(crate) fn may_thrash(&self) -> bool {
+        // SAFETY: the entry is null, or its call stays at the safepoint.
+        unsafe { self.entry.as_ref() }.is_none_or(|entry| entry.call.host.may_thrash())
+    }
+
     /// The size of the frames.
     pub(crate) fn bytes(&self) -> usize {
         let (mut call, mut bytes) = ((self.entry, self.exit), 0);

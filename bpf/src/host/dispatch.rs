@@ -185,6 +185,7 @@ impl<C> HostCalls for HelperHost<'_, C> {
 
     #[inline]
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {
-        self.state.meter.refuel(overdraft, &mut self.state.context)
+        let state = &mut self.state;
+        state.meter.refuel(overdraft, &state.canceller.signal.allowance, &mut state.context)
     }
 }

@@ -128,7 +128,7 @@ impl<'a, C: 'a> Instance<'a, C> {
     ) -> Result<Self, Error> {
         let (code, memory) = (&program.code, program.code.memory());
         check_globals(code, limits)?;
-        let signal = Shared::new(Signal::default(), memory)?;
+        let signal = Shared::new(Signal::new(), memory)?;
         #[cfg_attr(not(feature = "fast"), allow(unused_mut))]
         let mut maps = Maps::new(code, limits, memory, bind)?;
         let engine = match &program.compiled {

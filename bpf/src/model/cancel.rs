@@ -5,7 +5,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{FaultKind, Trap};
+use super::{Allowance, FaultKind, Trap};
 
 /// The most bytes that an operation of the program's choosing works on between two looks for a
 /// cancel. It is a multiple of a word.
@@ -20,15 +20,20 @@ fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
 
 /// A request to stop. Neither raising it nor a run ever waits for the other, so either may be in an
 /// interrupt handler.
-#[derive(Default)]
 pub(crate) struct Signal {
     raised: AtomicBool,
+    /// What stops the collector's work alone. An instance's host and its engine share it as they do the request.
+    pub allowance: Allowance,
 }
 
 impl Signal {
+    pub const fn new() -> Self {
+        Signal { raised: AtomicBool::new(false), allowance: Allowance::unlimited() }
+    }
+
     /// The signal for what the host does between runs, which a standing request must not stop.
     pub fn never() -> &'static Signal {
-        static NEVER: Signal = Signal { raised: AtomicBool::new(false) };
+        static NEVER: Signal = Signal::new();
         &NEVER
     }
 

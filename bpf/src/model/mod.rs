@@ -1,6 +1,7 @@
 //! The ground floor: instructions, validated code, values, faults, and what a program and its host
 //! declare. It imports from no other folder.
 
+mod allowance;
 mod cancel;
 mod code;
 mod contents;
@@ -21,6 +22,7 @@ mod speculation;
 mod strings;
 mod value;
 
+pub(crate) use allowance::Allowance;
 pub(crate) use cancel::*;
 pub use code::*;
 pub use contents::*;

@@ -113,7 +113,7 @@ impl Limits {
     }
 
     /// Stops each run with the fault `timeout` after about this many instructions, at the same place each
-    /// time. It needs no timer. A compiled program must be [metered](crate::CompileOptions::metered).
+    /// time. It needs no timer. The collections of a full heap have as much again. A compiled program must be [metered](crate::CompileOptions::metered).
     pub fn fuel(self, instructions: u64) -> Self {
         Limits { fuel: Some(instructions), ..self }
     }

@@ -202,7 +202,7 @@ pub trait HostCalls {
     /// it has none.
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap>;
 
-    /// The greatest overdraft that `refuel` would cover now.
+    /// The greatest overdraft that `refuel` would cover now, besides a [refund](super::Allowance::refund).
     fn credit(&self) -> u64;
 }
 

@@ -77,10 +77,9 @@ fn every_kind_of_long_work_takes_fuel() {
         ("gc_alloc(sizeof big)", 13),
         ("gc_try_alloc(sizeof big)", 13),
         ("big[1] = down(1000 + big[2])", 30),
-        ("kept = kept ?: gc_alloc(1 << 20), *kept = gc_alloc(8), gc_available()", 3),
     ] {
         let image = compile_c(&format!(
-            r#"static u8 big[1 << 16]; static void **volatile kept;
+            r#"static u8 big[1 << 16];
              void look(void *, u64), take(void *, u64), put(void *, u64), scan(void *), *make(u64), shuffle(void *, u64);
              #define ARRAY(...) struct {{ __uint(type, BPF_MAP_TYPE_ARRAY); __type(key, u32); __type(value, __VA_ARGS__); __uint(max_entries, 1); }}
              ARRAY(u8[1 << 16]) wide SEC(".maps");
@@ -96,28 +95,31 @@ fn every_kind_of_long_work_takes_fuel() {
 }
 
 #[test]
-fn collections_of_a_heap_that_stays_full_take_fuel() {
-    let image = compile_c(
-        "static void **volatile kept;
-         u64 entry(volatile u64 *count) {
-             kept = gc_alloc(1500 << 10);
-             for (;;) ++*count, *kept = gc_alloc(8), gc_try_alloc(2650 << 10);
-         }",
-    );
-    let instances = metered(&image, &Helpers::<()>::new(&System), 0);
-    for (engine, metered) in Engine::selected().into_iter().zip(instances) {
-        let mut instance = instantiate(metered.program(), &limits().heap(4 << 20).fuel(600_000));
-        count(&mut instance);
-        // The object takes 192,000, and so does each collection that keeps it.
-        let stats = instance.stats();
-        let whole =
-            if engine == Engine::Interp { stats.collections } else { stats.full_collections };
-        assert!(whole <= 10, "{engine:?}: {stats:?}");
+fn collections_of_a_heap_that_stays_full_take_no_more_than_their_allowance() {
+    for work in ["gc_try_alloc(2650 << 10)", "gc_available()"] {
+        let image = compile_c(&format!(
+            "static void **volatile kept;
+             u64 entry(volatile u64 *count) {{
+                 kept = kept ?: gc_alloc(1500 << 10);
+                 for (;;) ++*count, *kept = gc_alloc(8), {work};
+             }}"
+        ));
+        let instances = metered(&image, &Helpers::<()>::new(&System), 0);
+        for (engine, metered) in Engine::selected().into_iter().zip(instances) {
+            let limits = limits().heap(4 << 20).fuel(600_000).gc_stress(0);
+            let mut instance = instantiate(metered.program(), &limits);
+            assert!((0..3).all(|_| instance.run(&mut [0; 8]).is_err()));
+            // Each collection that keeps the object takes 192,000.
+            let stats = instance.stats();
+            let whole =
+                if engine == Engine::Interp { stats.collections } else { stats.full_collections };
+            assert!(whole <= 24, "{work} on {engine:?}: {stats:?}");
+        }
     }
 }
 
 #[test]
-fn a_full_collection_stops_once_the_fuel_is_spent_and_goes_on_in_the_next_run() {
+fn a_full_collection_stops_once_its_allowance_is_spent_and_goes_on_in_the_next_run() {
     let image = compile_c(
         "static struct node { struct node *next; u64 words[7]; } *volatile list;
          u64 entry(u8 *mem) {
@@ -137,11 +139,15 @@ fn a_full_collection_stops_once_the_fuel_is_spent_and_goes_on_in_the_next_run() 
         // Each run can pay for marking 400,000 bytes of the 3,600,000, and none for the slide.
         let before = instance.stats().moved_objects;
         for _ in 0..5 {
-            assert_eq!(outcome(instance.run(&mut [1])), Err(Timeout));
+            assert!(instance.run(&mut [1]).is_ok());
             assert!(instance.verify_heap());
         }
         assert!(instance.stats().moved_objects < before + 5000);
-        let stopped = (0..30).take_while(|_| instance.run(&mut [1]).is_err()).count();
+        let pauses = |instance: &mut Instance<'_, ()>| {
+            let before = instance.stats().full_collections;
+            instance.run(&mut [1]).is_ok() && instance.stats().full_collections > before
+        };
+        let stopped = (0..30).take_while(|_| pauses(&mut instance)).count();
         assert!((1..30).contains(&stopped), "{stopped} more runs");
     }
 }

@@ -44,6 +44,7 @@ mod rules;
 mod settings;
 mod shared_maps;
 mod speculation;
+mod starvation;
 mod unsupported;
 mod work_after_cancel;
 mod xdp;

@@ -131,33 +131,7 @@ fn metered(source: &str, entries: &[&str], limits: Limits) -> [Instance<'static,
 }
 
 #[test]
-fn calls_that_are_too_short_for_a_full_collection_still_get_their_null() {
-    let source =
-        "struct node { struct node *next; u64 words[100]; } *volatile head, *volatile newest;
-        u64 entry(void) {
-            newest = head;
-            struct node *node = gc_try_new(struct node), *volatile spare = gc_try_new(struct node);
-            if (!node || !spare) { head = newest = NULL; return 0; }
-            node->next = head, head = node;
-            return 1;
-        }";
-    for idle_moments in [0, 3, 200] {
-        for mut instance in metered(source, &["entry"], limits().heap(4 << 20).fuel(50_000)) {
-            let mut outcomes = std::iter::repeat_with(|| {
-                (0..idle_moments).for_each(|_| _ = instance.idle());
-                instance.run(&mut []).ok()
-            });
-            let before: Vec<_> =
-                outcomes.by_ref().take(6000).take_while(|&it| it != Some(0)).collect();
-            let timeouts = before.iter().filter(|it| it.is_none()).count();
-            assert!((1..100).contains(&timeouts) && before.len() - timeouts > 4000, "{timeouts}");
-            assert!(outcomes.take(100).filter(|&it| it == Some(1)).count() > 90);
-        }
-    }
-}
-
-#[test]
-fn a_question_for_much_room_stops_when_its_fuel_is_spent() {
+fn a_question_for_much_room_stops_when_its_allowance_is_spent() {
     let source = "struct node { struct node *next; u64 words[5]; } *volatile head;
         u64 grow(void) {
             for (int i = 0; i < 50; i++) { struct node *node = gc_new(struct node); node->next = head, head = node; }
@@ -169,8 +143,7 @@ fn a_question_for_much_room_stops_when_its_fuel_is_spent() {
         let (ask, cycles) = (instance.program().entry("ask").unwrap(), instance.stats().cycles);
         // Unstopped, each question would do most of a cycle.
         for _ in 0..10 {
-            let outcome = instance.call(ask, &mut []).map_err(|it| it.kind());
-            assert_eq!(outcome, Err(FaultKind::Timeout));
+            assert!(instance.call(ask, &mut []).unwrap() < 3_000_000);
         }
         assert!(instance.stats().cycles <= cycles + 1, "{:?}", instance.stats());
     }

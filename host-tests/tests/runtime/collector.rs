@@ -282,7 +282,7 @@ fn any_allocation_of_a_run_may_fail() {
     }
 }
 
-/// A host that cancels a call once it has been asked so many times, or has been charged for so many bytes.
+/// A host that cancels a call once it has been asked so many times, and lets it thrash for so many bytes.
 struct Impatient {
     questions: Cell<usize>,
     bytes: Cell<usize>,
@@ -295,7 +295,11 @@ impl Host for Impatient {
 
     fn is_cancelled(&self) -> bool {
         self.questions.update(|left| left.saturating_sub(1));
-        self.questions.get() == 0 || self.bytes.get() == 0
+        self.questions.get() == 0
+    }
+
+    fn may_thrash(&self) -> bool {
+        self.bytes.get() != 0
     }
 }
 

@@ -11,9 +11,6 @@ use super::Heap;
 /// A full collection is not repeated for the chance of freeing this many bytes.
 pub(super) const SLACK: usize = 4 << 10;
 
-/// After one stopped collection the program may have let go of much, which only a second would find.
-const MOST_STOPS: u8 = 2;
-
 /// What an allocation asks of the heap.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Need {
@@ -37,8 +34,6 @@ pub(super) struct Exhaustion {
     refused_large: Option<usize>,
     /// Whether the last cycle was a full collection that outlasted its call, which so had no answer.
     pub is_unclaimed: bool,
-    /// How many last resorts in a row have been stopped.
-    pub stopped: u8,
 }
 
 impl Exhaustion {
@@ -50,16 +45,7 @@ impl Exhaustion {
         refused_small: None,
         refused_large: None,
         is_unclaimed: false,
-        stopped: 0,
     };
-
-    /// Whether the next last resort has to run to its end.
-    ///
-    /// Calls that are too short for a full collection finish it between them. By then they have overwritten
-    /// something, so another might free more, and they would never get the refusal that makes them let go.
-    pub fn is_starved(&self) -> bool {
-        self.stopped == MOST_STOPS
-    }
 }
 
 impl Heap<'_> {

@@ -3,7 +3,7 @@
 //! A full collection is a cycle with two differences. It marks from the [lasting](super::exhaustion) roots
 //! first, and where another cycle would evacuate and sweep, it [slides](super::compact) the old space together.
 //!
-//! Both kinds of pause are rows of slices, and end early if the running call is to stop. The cycle then
+//! Both kinds of pause are rows of slices, and end early if the running call is to stop or may not thrash. The cycle then
 //! stays under way, so stopping costs nothing, and no work is lost: calls that are each too short for a
 //! full collection still get it done between them. Only the slide is one step, since no reference is
 //! right until all are.
@@ -21,7 +21,7 @@ pub(super) enum Cause {
     Refusal,
     /// The client has asked for it.
     Request,
-    /// Stress, lost stores, or a [starved](super::exhaustion::Exhaustion::is_starved) request. The host is not told
+    /// Stress, lost stores, or a [starved](super::starvation) request. The host is not told
     /// of this work, and cannot stop it: a program that loses stores in each call would never let a cycle end.
     Forced,
 }
@@ -58,14 +58,20 @@ impl Heap<'_> {
                 self.begin_full(cause);
             }
             let may_stop = self.cycle.full.is_none_or(|full| full.may_stop);
-            if may_stop && stack.should_stop() && self.open_buffers() {
+            let is_unpaid = (charged != 0 || cause == Cause::Request) && !stack.may_thrash();
+            if may_stop && (is_unpaid || stack.should_stop()) && self.open_buffers() {
                 if let Some(full) = &mut self.cycle.full {
                     full.has_stopped = true;
                 }
                 return work;
             }
             if self.is_about_to_slide() {
-                work += self.end_full(stack);
+                let slid = self.end_full(stack);
+                work += slid;
+                if cause == Cause::Request {
+                    charged += slid;
+                    stack.note_thrashing(slid);
+                }
                 // If an earlier call began that one, another would be stopped in the same way.
                 then_fully &= !self.has_garbage_at_most(SLACK);
                 continue;

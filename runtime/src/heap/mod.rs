@@ -66,6 +66,7 @@ mod roots;
 mod source;
 mod space;
 mod stacks;
+mod starvation;
 mod stats;
 mod stress;
 mod sweep;
@@ -100,6 +101,7 @@ pub use self::roots::{RootBounds, RootRange};
 use self::source::Supplier;
 use self::space::Space;
 pub use self::stacks::Parked;
+use self::starvation::Starvation;
 use self::stats::Histogram;
 pub use self::stats::Stats;
 use self::stress::Stress;
@@ -124,6 +126,7 @@ pub struct Heap<'a> {
     marker: Marker,
     cycle: Cycle,
     pacer: Pacer,
+    starvation: Starvation,
     source: Supplier<'a>,
     maps: Vec<'a, RefMap>,
     roots: Roots<'a>,
@@ -193,6 +196,7 @@ impl<'a> Heap<'a> {
             marker: Marker::new(tags),
             cycle: Cycle::default(),
             pacer: Pacer::new(),
+            starvation: Starvation::default(),
             source: Supplier { memory, limit, largest_request, held: 0 },
             maps,
             roots: Roots::new(tags, memory),
@@ -250,7 +254,8 @@ impl<'a> Heap<'a> {
     ///
     /// It does four times `wanted` of work for that, or a quarter of [`Config::pause_work`] if that is
     /// more, and a few times that for a full collection. Where this does not cover the whole heap it is a slice of a cycle, so the figure may rise
-    /// only after several calls. With `usize::MAX` no garbage is counted. A cancel of the call cuts the work short.
+    /// only after several calls. With `usize::MAX` no garbage is counted. A cancel of the call cuts the work short, and so does
+    /// [its host](crate::Host::may_thrash).
     ///
     /// # Safety
     /// See [`Heap`].
@@ -349,7 +354,7 @@ impl<'a> Heap<'a> {
 
     /// Collects and compacts the whole heap in one pause, and gives back the memory that this frees.
     ///
-    /// If the thread is in a call that is cancelled meanwhile, it may return early. The collection then goes
+    /// If the thread is in a call that is cancelled meanwhile, or [may not thrash](crate::Host::may_thrash), it may return early. The collection then goes
     /// on as a cycle does. If the next call finishes it and nothing has been overwritten, up to 4 KiB of garbage may stay.
     ///
     /// # Safety

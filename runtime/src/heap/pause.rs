@@ -69,6 +69,9 @@ impl Heap<'_> {
         }
         let bytes = self.old.all_bytes() + self.nursery.bytes();
         let mut work = if self.collects_nursery(task) { self.collect_nursery(stack) } else { 0 };
+        if matches!(task, Task::RequestedSlice(_) | Task::Full(Cause::Request)) {
+            stack.note_thrashing(work);
+        }
         if !matches!(task, Task::Finish(_) | Task::Full(_)) && self.is_about_to_slide() {
             self.forgo_slide();
         }
@@ -108,11 +111,12 @@ impl Heap<'_> {
         loop {
             let mut budget = Budget::new(self.config.unbroken_work().min(allowed - spent));
             self.advance(stack, &mut budget);
-            if matches!(task, Task::RequestedSlice(_)) {
+            let is_unpaid = matches!(task, Task::RequestedSlice(_)) && {
                 stack.note_thrashing(budget.spent());
-            }
+                !stack.may_thrash()
+            };
             spent += budget.spent();
-            if spent >= allowed || !budget.is_spent() || stack.should_stop() {
+            if spent >= allowed || !budget.is_spent() || is_unpaid || stack.should_stop() {
                 break;
             }
         }

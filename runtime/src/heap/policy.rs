@@ -8,6 +8,7 @@ use super::full::Cause;
 use super::nursery::Nursery;
 use super::object::{Header, ObjectRef};
 use super::pause::Task;
+use super::starvation::Remedy;
 use super::{Heap, large};
 use crate::{Stack, Trap};
 
@@ -171,13 +172,24 @@ impl Heap<'_> {
         if self.cycle.phase == Phase::Idle {
             return Ok(false);
         }
-        self.make_long_pause(stack, Task::Finish(Cause::Refusal)).map(|()| true)
+        self.make_long_pause(stack, Task::Finish(Cause::Refusal))
     }
 
-    /// Such a pause leaves a cycle under way only if the call is to stop.
-    fn make_long_pause(&mut self, stack: &mut Stack<'_>, task: Task) -> Result<(), Trap> {
-        self.pause(stack, task);
-        if self.cycle.phase == Phase::Idle { Ok(()) } else { Err(Trap::Cancelled) }
+    /// Tells whether the pause ran to its end. If it did not, and the call goes on, a collection is to be forced.
+    fn make_long_pause(&mut self, stack: &mut Stack<'_>, task: Task) -> Result<bool, Trap> {
+        let is_repeated = !stack.may_thrash();
+        // Without the barrier's buffer a pause cannot stop, so it is stopped before it begins.
+        if !is_repeated || self.config.barriers && self.open_buffers() {
+            self.pause(stack, task);
+            if self.cycle.phase == Phase::Idle {
+                return Ok(true);
+            }
+        }
+        match self.starvation.remedy(is_repeated && !stack.should_stop()) {
+            Remedy::EndCall => Err(Trap::Cancelled),
+            Remedy::Force => Ok(false),
+            Remedy::Refuse => Err(Trap::OutOfMemory),
+        }
     }
 
     /// The last resort. Tells whether it was worth trying.
@@ -188,12 +200,12 @@ impl Heap<'_> {
         if self.has_unclaimed_collection(need) && self.nursery.bytes() != 0 {
             self.pause(stack, Task::Nursery);
         }
-        if !self.has_unclaimed_collection(need) {
-            let cause = if self.exhaustion.is_starved() { Cause::Forced } else { Cause::Refusal };
-            let outcome = self.make_long_pause(stack, Task::Full(cause));
-            outcome.inspect_err(|_| self.exhaustion.stopped += 1)?;
+        if !self.has_unclaimed_collection(need)
+            && !self.make_long_pause(stack, Task::Full(Cause::Refusal))?
+        {
+            self.pause(stack, Task::Full(Cause::Forced));
+            self.starvation.note_forced();
         }
-        self.exhaustion.stopped = 0;
         debug_assert_eq!(self.cycle.phase, Phase::Idle);
         self.trim_to_reserve();
         self.nursery.close(&mut self.source);
@@ -223,11 +235,16 @@ impl Heap<'_> {
     }
 
     pub(super) fn find_room(&mut self, stack: &mut Stack<'_>, wanted: usize) -> usize {
+        if !stack.may_thrash() {
+            return self.sure_room();
+        }
         let budget = wanted.max(self.config.slice_work()).saturating_mul(4);
         let is_affordable = self.bytes_to_collect() <= budget || !self.config.barriers;
         let is_nursery_first = !is_affordable || self.has_garbage_at_most(SLACK);
         if self.sure_room() < wanted && is_nursery_first && self.nursery.bytes() > SLACK {
+            let before = self.stats.total_pause_work;
             self.pause(stack, Task::Nursery);
+            stack.note_thrashing((self.stats.total_pause_work - before) as usize);
         }
         if self.sure_room() < wanted && !self.has_garbage_at_most(SLACK) {
             if is_affordable {

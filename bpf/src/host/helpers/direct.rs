@@ -81,7 +81,7 @@ impl<C> DirectCall<'_, C> {
     pub fn spend(&mut self, fuel: u64) -> Result<(), Trap> {
         let mut left = self.fuel.get().saturating_sub_unsigned(fuel);
         if left < 0 {
-            left = self.meter.refuel(left.unsigned_abs(), self.context)?;
+            left = self.meter.refuel(left.unsigned_abs(), &self.signal.allowance, self.context)?;
         }
         self.fuel.set(left);
         self.poll()

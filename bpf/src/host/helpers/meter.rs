@@ -1,7 +1,7 @@
 //! The fuel of a run, which the host hands to its engine a slice at a time.
 
 use super::Poll;
-use crate::model::{FaultKind, Trap};
+use crate::model::{Allowance, FaultKind, Trap};
 
 pub(crate) struct Meter<'a, C> {
     /// What each run starts with.
@@ -24,8 +24,18 @@ impl<'a, C> Meter<'a, C> {
     /// See [`HostCalls::refuel`](crate::model::HostCalls::refuel). A run ends when it has spent more than
     /// it had, so where that is does not depend on the slices.
     #[inline]
-    pub fn refuel(&mut self, overdraft: u64, context: &mut C) -> Result<i64, Trap> {
-        let left = if overdraft == 0 { self.per_run } else { self.left };
+    pub fn refuel(
+        &mut self,
+        overdraft: u64,
+        allowance: &Allowance,
+        context: &mut C,
+    ) -> Result<i64, Trap> {
+        let left = if overdraft == 0 {
+            allowance.reset(self.per_run.unwrap_or(u64::MAX));
+            self.per_run
+        } else {
+            self.left.map(|left| left.saturating_add(allowance.take_refund()))
+        };
         let left =
             left.map(|it| it.checked_sub(overdraft).ok_or(FaultKind::Timeout)).transpose()?;
         let poll = self.poll.as_ref();

@@ -95,10 +95,25 @@ impl InterpState<'_> {
             8 * state.max_words.saturating_sub(taken) as u64
         };
         let is_known = self.is_settled(SLACK) && self.heap.top - self.heap.survivors <= SLACK;
-        if room(self) < wanted && !is_known {
+        if room(self) < wanted && !is_known && self.may_thrash() {
             self.collect();
+            self.note_thrashing(self.heap.top);
         }
         room(self)
+    }
+
+    /// A collection cannot stop half way. So a run has them until its [allowance](crate::model::Allowance) is
+    /// spent, and from then on is refused what does not fit.
+    fn may_thrash(&self) -> bool {
+        !self.cancel.signal().allowance.is_spent()
+    }
+
+    /// Counts so many `words` that a collection has kept, each of which is a unit of fuel.
+    fn note_thrashing(&mut self, words: usize) {
+        if self.cancel.is_running {
+            self.spend(words as u64);
+            self.cancel.signal().allowance.spend(words as u64);
+        }
     }
 
     /// Grows the heap until `words` fit and half of it is free. A heap that is nearly full at its
@@ -148,22 +163,22 @@ impl InterpState<'_> {
     fn collect_or_grow(&mut self, shape: Shape) -> Result<(), Trap> {
         let (kind, slack) = if shape.is_essential() { (1, 0) } else { (0, SLACK) };
         let was_refused = self.exhaustion.refused[kind].is_some_and(|least| least <= shape.words());
-        let is_futile = was_refused && self.is_settled(slack);
+        let collects = self.may_thrash() && !(was_refused && self.is_settled(slack));
         let (before, capacity) = (self.heap.top, self.heap.capacity());
-        if !is_futile {
+        if collects {
             self.collect();
         }
-        // Even if that is futile, the allocator may have more to give than it had.
+        // Even with no collection, the allocator may have more to give than it had.
         let grown = self.grow(self.words_needed(shape));
-        if !is_futile && self.heap.capacity() == capacity {
-            // What it has freed was paid for when that was allocated. A word is a unit of fuel.
-            self.spend(self.heap.top.saturating_sub(before - self.heap.top) as u64);
+        if collects && self.heap.capacity() == capacity {
+            // What it has freed was paid for when that was allocated.
+            self.note_thrashing(self.heap.top.saturating_sub(before - self.heap.top));
         }
         self.cancel.signal().check()?;
         // Only growth closes the reserve. A few free words would be gone again at the next frame.
         self.is_reserve_open = grown.is_err() && (self.is_reserve_open || shape.is_essential());
         let outcome = if grown.is_err() && self.draws_on_reserve(shape) { Ok(()) } else { grown };
-        if !is_futile {
+        if collects {
             self.exhaustion.refused[kind] = outcome.is_err().then_some(shape.words());
         }
         outcome

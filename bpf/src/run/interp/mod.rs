@@ -332,7 +332,6 @@ impl Run<'_, '_> {
             Callee::Function(function) => return self.enter(function).map(Some),
             Callee::Helper(helper) => self.call_helper(helper)?,
             Callee::Builtin(builtin) => {
-                let collections = self.state.stats.collections;
                 let result = self.call_builtin(builtin)?;
                 let [size, count, len, ..] = Reg::ARGUMENTS.map(|it| self.get(it).bits);
                 let bytes = match builtin {
@@ -340,9 +339,6 @@ impl Run<'_, '_> {
                         size * count
                     }
                     Builtin::Copy | Builtin::Fill | Builtin::Compare => len,
-                    Builtin::Room if collections != self.state.stats.collections => {
-                        8 * self.state.heap.top as u64
-                    }
                     _ => 0,
                 };
                 self.spend(bytes / BYTES_PER_FUEL).map(|()| result)?

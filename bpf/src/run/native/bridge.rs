@@ -5,7 +5,7 @@ use stillpoint_mem::{Id, Shared};
 use super::guest::NativeGuest;
 use super::raw::{Bridge, NativeInstance, Pointer, Root, UpcallArguments};
 use crate::abi::state::Upcall;
-use crate::model::{BYTES_PER_FUEL, Bytecode, FaultKind, HelperId, HostCalls, Signal, Trap};
+use crate::model::{Bytecode, FaultKind, HelperId, HostCalls, Signal, Trap};
 use crate::run::names::HostNames;
 
 /// What the requests need besides the instance and its host.
@@ -30,7 +30,7 @@ impl<'a> Bridge<'a> for Upcalls<'a> {
             Upcall::Size => pointer(0).allocation_size()?,
             Upcall::Trap => return Err(FaultKind::Trap.into()),
             Upcall::Exit => return Err(Trap::exit(bits[0])),
-            Upcall::Room => room(instance, host, bits[0])?,
+            Upcall::Room => instance.room(bits[0]),
             Upcall::Describe => return instance.describe(request),
             Upcall::Refuel => instance.refuel(host, instance.fuel().unsigned_abs()).map(|()| 0)?,
             Upcall::Copy | Upcall::Fill | Upcall::Compare if len == 0 => 0,
@@ -72,15 +72,4 @@ impl<'a> Upcalls<'a> {
         self.names.end_scope(instance);
         result
     }
-}
-
-/// `gc_room`. The collector's work for it takes fuel as a copy of as many bytes would.
-fn room(instance: &mut NativeInstance<'_>, host: &dyn HostCalls, wanted: u64) -> Result<u64, Trap> {
-    let (fuel, before) = (instance.fuel(), instance.stats().total_pause_work);
-    let room = instance.room(wanted);
-    // A long pause has taken its part already, so as to stop in time. The figure may then count garbage.
-    instance.set_fuel(fuel);
-    instance.spend((instance.stats().total_pause_work - before) / BYTES_PER_FUEL);
-    let is_spent = instance.fuel().min(0).unsigned_abs() > host.credit();
-    if is_spent { Err(FaultKind::Timeout.into()) } else { Ok(room) }
 }

@@ -34,7 +34,7 @@ impl<'a> NativeEngine<'a> {
         map_slots: *mut MapSlot<'a>,
     ) -> Fallible<Unique<'a, Self>> {
         let block = StateBlock::new(compiled, limits, code.memory())?;
-        // SAFETY: the caller's promise, and the block was made for this code.
+        // SAFETY: `map_slots` is as `NativeInstance::new` needs it, and the block was made for this code.
         let mut engine = unsafe { Self::around(block, code, compiled, limits, signal, map_slots) }?;
         engine.upcalls.names.reserve()?;
         engine.instance.set_up(limits).map(|()| engine)
@@ -55,7 +55,7 @@ impl<'a> NativeEngine<'a> {
         map_slots: *mut MapSlot<'a>,
     ) -> Fallible<Unique<'a, Self>> {
         let place = Vacant::new(code.memory())?;
-        // SAFETY: the caller's promise.
+        // SAFETY: the block was made for this code, and `map_slots` is as `NativeInstance::new` needs it.
         let instance = unsafe {
             NativeInstance::new(block, code, compiled, limits, signal.clone(), map_slots)
         }?;
@@ -82,7 +82,7 @@ impl<'a> NativeEngine<'a> {
     #[allow(unsafe_code)]
     #[inline(always)]
     pub unsafe fn run_again(&mut self, input: LentMemory, host: &mut dyn HostCalls) -> Option<u64> {
-        // SAFETY: the caller's promise.
+        // SAFETY: there has been a call, whose context is lent again if it had a packet.
         unsafe { self.instance.call_again(input, &mut self.upcalls, host) }
     }
 

@@ -153,7 +153,7 @@ impl<'a> NativeInstance<'a> {
         if self.plan().uses_heap {
             self.keep_up();
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: `direct.host` is that of the call.
         let outcome = unsafe { self.begin() };
         if let Err(trap) = outcome {
             self.state().direct.trap.set(Some(trap));
@@ -243,13 +243,20 @@ impl runtime::Host for ActiveCall {
     fn is_cancelled(&self) -> bool {
         // SAFETY: State.
         let overdraft = unsafe { &*self.fuel }.get().min(0).unsigned_abs();
-        self.signal.is_raised() || overdraft > self.credit.get()
+        let credit = self.credit.get().saturating_add(self.signal.allowance.refund());
+        self.signal.is_raised() || overdraft > credit
     }
 
     fn note_thrashing(&self, bytes: usize) {
         // SAFETY: State.
         let fuel = unsafe { &*self.fuel };
-        fuel.set(fuel.get().saturating_sub_unsigned(bytes as u64 / BYTES_PER_FUEL));
+        let cost = bytes as u64 / BYTES_PER_FUEL;
+        fuel.set(fuel.get().saturating_sub_unsigned(cost));
+        self.signal.allowance.spend(cost);
+    }
+
+    fn may_thrash(&self) -> bool {
+        !self.signal.allowance.is_spent()
     }
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
