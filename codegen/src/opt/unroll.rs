@@ -150,7 +150,8 @@ fn copy_loops(
 
 #[derive(Clone, Copy)]
 struct Shape {
-    /// The instructions on the shortest hot way round that enters no other loop, and in the whole loop.
+    /// The instructions on the shortest hot way round that enters no other loop, and in the whole loop, where
+    /// the cases of a switch count too.
     shortest: usize,
     size: usize,
     is_innermost: bool,
@@ -166,7 +167,7 @@ fn measure(this: LoopView<'_>, distances: &mut Table<'_, Block, usize>) -> Optio
         let (forward, back) = cfg.split_in_edges(f, block);
         let (is_header, data) = (block == this.header(), &f.blocks[block]);
         let length = f.insts(block).take(MAX_SIZE + 1).count();
-        size += length;
+        size += length + f.out_edges(block).len().saturating_sub(2);
         let stops = |inst| f[inst].call_site().is_some() || matches!(f[inst], Node::Poll { .. });
         if size > MAX_SIZE || data.no_polls || (!data.cold && f.insts(block).any(stops)) {
             return None;

@@ -10,15 +10,16 @@ use crate::analysis::Interval;
 use crate::ir::{BinaryOp, Function, MAX_BOUNDED_SIZE, Node, Value};
 use crate::opt::expand::Bounded;
 
-/// The arithmetic that the sizes of checks are computed by.
+/// The arithmetic that the sizes of checks are computed by, and whether there is a select in it.
 pub(super) fn size_computations<'s>(
     f: &Function<'_>,
     arena: &'s Arena<'s>,
-) -> Fallible<BitSet<'s, Value>> {
+) -> Fallible<(BitSet<'s, Value>, bool)> {
     if !f.contents.bounds {
-        return arena.bits(0);
+        return Ok((arena.bits(0)?, false));
     }
     let (mut found, mut work) = (arena.bits(f.value_count())?, arena.vec());
+    let mut has_select = false;
     work.extend(f.values().filter_map(|inst| Bounded::of(f, inst)).map(|span| span.size))?;
     while let Some(value) = work.pop().map(|value| f.resolve(value)) {
         let is_arithmetic = match f[value] {
@@ -26,10 +27,11 @@ pub(super) fn size_computations<'s>(
             node => matches!(node, Node::Unary { .. } | Node::Compare { .. } | Node::Select { .. }),
         };
         if is_arithmetic && found.insert(value) {
+            has_select |= matches!(f[value], Node::Select { .. });
             work.extend_from_slice(f.operands(value))?;
         }
     }
-    Ok(found)
+    Ok((found, has_select))
 }
 
 /// The result of a mask may be shifted by this much.

@@ -77,6 +77,9 @@ pub(super) struct Ranges<'s> {
     trust_tests: bool,
     /// What the sizes of masks are computed from, which for that reason stays as it is.
     pinned: BitSet<'s, Value>,
+    /// Some size is chosen by a select. Another select may choose its object, and the two must agree whatever is
+    /// mispredicted. So none is decided.
+    keeps_selects: bool,
     windows: Windows,
 }
 
@@ -97,6 +100,7 @@ impl<'s> Ranges<'s> {
         let mut known = arena.vec();
         known.reserve_exact(f.value_count() + f.value_count() / 4)?;
         known.resize(f.value_count(), Known { interval: EMPTY, bound: Packed::NONE })?;
+        let (pinned, keeps_selects) = bounds::size_computations(f, arena)?;
         Ok(Ranges {
             flow,
             known,
@@ -105,7 +109,8 @@ impl<'s> Ranges<'s> {
             decided: Decided::new(arena),
             block: Function::ENTRY,
             trust_tests,
-            pinned: bounds::size_computations(f, arena)?,
+            pinned,
+            keeps_selects,
             windows: Windows::new(),
         })
     }
@@ -197,7 +202,8 @@ impl<'s> Ranges<'s> {
                     return Rewriter::new(f, inst).concludes(Folded::Changed);
                 }
             }
-            Node::Guard { .. } | Node::Branch { .. } | Node::Select { .. } if !is_pinned => {
+            Node::Select { .. } if self.keeps_selects => {}
+            Node::Guard { .. } | Node::Branch { .. } | Node::Select { .. } => {
                 let test = f.operands(inst)[0];
                 if let Some(holds) = self.decide(f, test).filter(|_| f.constant_of(test).is_none())
                 {

@@ -7,8 +7,9 @@ use crate::ir::{Node, Value};
 
 /// How many operations an affine value may be away from the counters.
 pub(super) const DEPTH: u32 = 5;
-/// Slopes are below this, so that one times a strip's iterations fits 31 bits.
+/// Slopes are below the first, and a strip has no more iterations than the second. So their product fits 31 bits.
 const MAX_SLOPE: u64 = 1 << 15;
+pub(super) const MAX_STRIP: u64 = 1 << 16;
 const MAX_EXTENSIONS: usize = 4;
 
 /// The `i32` values, with their slopes, whose extensions are affine only while they do not wrap.

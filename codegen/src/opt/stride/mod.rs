@@ -150,7 +150,8 @@ impl<'s> StripPlan<'s> {
         let checked_trips = this.max_back_edges_or_fault(range);
         // Half of the bound on work leaves room for the head, and for the copy's own count.
         let strip = (u64::from(strategy.unpolled_work) / 2 / work)
-            .min(strategy.unpolled_trips.saturating_sub(2).into());
+            .min(strategy.unpolled_trips.saturating_sub(2).into())
+            .min(affine::MAX_STRIP);
         if most_trips.unwrap_or(u64::MAX).min(strip) < MIN_TRIPS
             || checked_trips != most_trips && checked_trips.is_some_and(|it| it < MIN_CHECKED_TRIPS)
         {

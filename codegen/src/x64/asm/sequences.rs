@@ -194,16 +194,21 @@ impl Encoder<'_> {
         }
     }
 
+    /// A scan of zero leaves anything in `to`. The `and` keeps the count in its range even if the branch is
+    /// mispredicted, since a mask may have been dropped for that range.
     fn count_zeros(&mut self, leading: bool, size: Size, to: Reg, from: Rm) {
-        let (found, top) = (self.new_label(), size.bits() as i32 - 1);
+        let (found, done, top) = (self.new_label(), self.new_label(), size.bits() as i32 - 1);
         self.bit_scan(leading, size, to, from);
         self.branch(Cond::NotEqual, found);
-        // `index ^ top` is `top - index`, and makes the width of `2 * top + 1`.
-        self.mov_imm(to, if leading { 2 * top + 1 } else { top + 1 }.into());
+        self.mov_imm(to, size.bits().into());
+        self.jump(done);
         self.bind(found);
+        self.alu_imm(Alu::And, Size::S32, to, top);
         if leading {
+            // `index ^ top` is `top - index`.
             self.alu_imm(Alu::Xor, Size::S32, to, top);
         }
+        self.bind(done);
     }
 
     /// Applies `op` to `to` and `right`, and sets the overflow flag.

@@ -232,7 +232,10 @@ fn strategy(rng: &mut Rng, module: &mut Module<'_>) -> Fallible<Strategy> {
         *switch = rng.u8(..5) != 0;
     }
     strategy.invalidation = rng.u8(..4) == 0;
-    strategy.unpolled_trips = one_of(rng, &[0, 0, 4, 40, 40, 1 << 16]);
+    strategy.unpolled_trips = one_of(rng, &[0, 0, 4, 40, 40, 1 << 16, u32::MAX]);
+    if strategy.unpolled_trips == u32::MAX {
+        strategy.unpolled_work = u32::MAX;
+    }
     if rng.u8(..5) == 0 {
         strategy.poll = Some(support::poll(module)?);
     }
