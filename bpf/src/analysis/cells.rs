@@ -305,7 +305,10 @@ impl<'a> Cells<'a> {
     pub fn copy(&mut self, to: Fact, from: Fact, len: Range, from_raw: bool) -> Fallible {
         let or_raw =
             |value: Fact| if from_raw { Fact { number: Range::FULL, ..value } } else { value };
-        if !(len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
+        // A context's pointer may start in the middle of a word, where a load of the word would not find it.
+        let is_context = |it: &Pointee| it.object == ObjectId::CONTEXT;
+        let has_words = !self.sets.get(from.owners).iter().any(is_context);
+        if !(has_words && len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
             let value = self.load(CellSpan::bytes(from, len), Size::B1, false)?;
             return self.store(CellSpan::bytes(to, len), or_raw(value));
         }

@@ -51,6 +51,22 @@ fn pointer_fields_lead_into_the_packet_and_the_others_nowhere() {
 }
 
 #[test]
+fn a_copy_of_whole_words_finds_a_pointer_in_the_upper_half_of_one() {
+    for len in ["at & 8", "at"] {
+        let copy = |then| {
+            format!(
+                "u8 *volatile *words = gc_alloc(24);
+                 words[0] = gc_alloc(64), words[2] = (u8 *)words;
+                 memcpy((void *)words, (u32 *)f + 2, {len});
+                 return {then};"
+            )
+        };
+        check(FRAME, 8, &copy("*(u8 *)(long)((volatile u32 *)words)[1]"), Ok(1));
+        check(FRAME, 8, &copy("*words[0]"), Err(OutOfBounds));
+    }
+}
+
+#[test]
 fn only_writable_fields_are_written() {
     check(
         FRAME,

@@ -233,7 +233,9 @@ impl<'i> Span<'i> {
         let (first, end) = ((skew + bytes.start) / 8, (skew + bytes.end).div_ceil(8));
         // As in `memmove`, this order reads each word before it is overwritten.
         let words = (first..end).map(|i| if self.data < to.data { first + end - 1 - i } else { i });
-        let is_aligned = (self.offset | to.offset | self.len).is_multiple_of(8);
+        // A context's pointer may start in the middle of a word.
+        let is_aligned =
+            (self.offset | to.offset | self.len).is_multiple_of(8) && !self.is_context();
         if is_aligned && (self.has_references() || to.has_references()) {
             return words.for_each(|word| to.store(8 * word, self.load(8 * word)));
         }
@@ -242,10 +244,7 @@ impl<'i> Span<'i> {
         unsafe { ptr::copy(self.data.add(bytes.start), to.data.add(bytes.start), bytes.len()) };
         let Some(slots) = to.owner_slot(0) else { return };
         let sources = self.owner_slot(0);
-        if is_aligned
-            && let Some(holder) = to.owner
-            && !self.is_context()
-        {
+        if is_aligned && let Some(holder) = to.owner {
             // Each word takes the owner of the one that it is a copy of. Most have it already: none.
             for word in words {
                 // SAFETY: by Span, both slots are in second arrays, and so hold owners.
