@@ -14,7 +14,7 @@ use super::graph::{NodeId, SsaOp};
 use super::range::Range;
 use super::{Analysis, may_be_raw};
 use crate::abi::ObjectId;
-use crate::model::{Builtin, Callee};
+use crate::model::{Builtin, Callee, Parameter};
 
 /// The longest that a memory function does inline.
 pub const INLINE_BYTES: u32 = 64;
@@ -193,7 +193,7 @@ impl Analysis<'_> {
                 {
                     continue;
                 }
-                if objects.may_be_same(target.object, ObjectId::CONTEXT) && !at.is_empty() {
+                if objects.may_be_context(target.object) && !at.is_empty() {
                     self.word_kinds[node] =
                         op.access().map_or(WordKind::Reference, |_| WordKind::Pair);
                 }
@@ -224,10 +224,19 @@ impl Analysis<'_> {
         };
         objects.iter().filter(|(_, object)| object.exposed).for_each(|(id, _)| unite(id, any));
         let graph = &self.graph;
-        let pointers = |&node: &NodeId| &graph.nodes[node].inputs[..graph.op(node).pointers()];
-        for pointer in graph.effects.iter().flat_map(pointers) {
-            for pair in self.cells.sets.get(self.facts[*pointer].owners).windows(2) {
-                unite(pair[0].object, pair[1].object);
+        for &node in &graph.effects {
+            // Compiled code does some helpers' accesses itself, such as that of an array's key.
+            let parameters = match graph.op(node) {
+                SsaOp::Call(Callee::Helper(helper)) => &self.code.helpers[helper].parameters[..],
+                _ => &[],
+            };
+            let is_bytes =
+                |&at: &usize| matches!(parameters[at], Some(Parameter::In(_) | Parameter::Out(_)));
+            for at in (0..graph.op(node).pointers()).chain((0..parameters.len()).filter(is_bytes)) {
+                for pair in self.cells.sets.get(self.facts[graph.input(node, at)].owners).windows(2)
+                {
+                    unite(pair[0].object, pair[1].object);
+                }
             }
         }
         (0..regions.len()).for_each(|object| regions[object] = find_root(regions, object as u32));

@@ -1,9 +1,10 @@
 //! Abstract objects: one for each allocation site, function's frame, section, function, map's values,
 //! and other kind of loan.
 //!
-//! It needs the graph. It guarantees that each object of a run belongs to one of them, and that the
-//! segments of one tile its words. Their ids are in a fixed order: the named ones of [`ObjectId`], then
-//! maps, sections, functions, frames and sites, and last the one that stands for all that are exposed.
+//! It needs the graph. It guarantees that each object of a run belongs to one of them, and to no other but
+//! [its aliases](Objects::aliases), and that the segments of one tile its words. Their ids are in a fixed
+//! order: the named ones of [`ObjectId`], then maps, sections, functions, frames and sites, and last the one
+//! that stands for all that are exposed.
 
 use core::ops;
 
@@ -267,9 +268,20 @@ impl<'a> Objects<'a> {
         ObjectId::new(self.all.len() - 1)
     }
 
-    /// Whether an object of `a` may be one of `b` too.
-    pub fn may_be_same(&self, a: ObjectId, b: ObjectId) -> bool {
-        a == b || (a.max(b) == self.any_exposed() && self.all[a.min(b)].exposed)
+    /// A range that has each abstract object which may share an object with `object`, exposure aside.
+    ///
+    /// What a helper lends is named by how it was asked for. One value of a map is that map's if the map is a
+    /// constant, that of the first map of its shape if only the shape is known, and otherwise a `LOAN`.
+    pub fn aliases(&self, object: ObjectId) -> IdRange<ObjectId> {
+        let first = ObjectId::LOAN.index();
+        let lent = IdRange::new(first, self.numbering.first_section.saturating_sub(first));
+        if lent.contains(object) { lent } else { IdRange::new(object.index(), 1) }
+    }
+
+    /// Whether an object of `object` may be the context.
+    pub fn may_be_context(&self, object: ObjectId) -> bool {
+        object == ObjectId::CONTEXT
+            || (object == self.any_exposed() && self.all[ObjectId::CONTEXT].exposed)
     }
 
     /// Whether it stands for one object during a call.

@@ -372,8 +372,10 @@ impl Analysis<'_> {
     /// A number that accesses which may overlap have in common.
     pub fn region(&self, pointer: NodeId) -> u32 {
         let fact = self.facts.get(pointer).filter(|_| self.settings.checked);
-        let first = fact.and_then(|fact| self.targets(fact).next());
-        first.map_or(0, |(target, _)| self.regions[target.object.index()])
+        let targets = fact.map_or(&[][..], |fact| self.cells.sets.get(fact.owners));
+        let region = |target: &Pointee| self.regions[target.object.index()];
+        debug_assert!(targets.windows(2).all(|pair| region(&pair[0]) == region(&pair[1])));
+        targets.first().map_or(0, region)
     }
 
     /// Whether a comparison gives the same answer on the owners as on the bits.

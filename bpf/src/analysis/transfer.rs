@@ -3,7 +3,7 @@
 //! These are the transfer functions. Each needs facts that cover its operands, and guarantees one that
 //! covers the result which `model::value` prescribes. A refinement covers only the runs that pass it.
 
-use stillpoint_mem::Fallible;
+use stillpoint_mem::{Fallible, IdRange};
 
 use super::cells::Cells;
 use super::fact::{Fact, Pointee, PointsTo};
@@ -161,7 +161,12 @@ impl Cells<'_> {
     fn may_own(&self, owners: PointsTo, object: ObjectId) -> bool {
         let (targets, any) = (self.sets.get(owners), self.objects.any_exposed());
         let has = |it| targets.binary_search_by_key(&it, |target| target.object).is_ok();
-        object == any || has(object) || has(any)
+        // The targets are sorted, so if one is among these then the first that is not below them is.
+        let has_one_of = |ids: IdRange<ObjectId>| {
+            let first = targets.partition_point(|target| target.object < ids.at(0));
+            targets.get(first).is_some_and(|target| ids.contains(target.object))
+        };
+        object == any || has(any) || has_one_of(self.objects.aliases(object))
     }
 
     pub fn compared(

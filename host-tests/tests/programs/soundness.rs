@@ -460,3 +460,31 @@ fn trusted_fields_from_an_unknown_place_are_checked_at_both_ends() {
         }
     }
 }
+
+/// The second lookup's map is no constant, and the two maps have one shape or not.
+#[test]
+fn one_value_of_a_map_is_one_owner_however_it_was_looked_up() {
+    let look_up = "mov r2, r10; add r2, -4; call 1";
+    for size in [16, 32] {
+        let difference = format!(
+            ".map a, array, 4, {size}, 4; .map b, array, 4, 16, 4; ldxdw r9, [r1]; \
+             lddw r1, b; {look_up}; jeq r0, 0, out; mov r6, r0; \
+             lddw r1, b; jeq r9, 0, go; lddw r1, a; go: {look_up}; jeq r0, 0, out; sub r6, r0"
+        );
+        check(&format!("{difference}; mov r0, r6; exit; out: mov r0, 7; exit"), 0);
+        check_calls(&format!("{difference}; ldxb r0, [r6]; out: exit"), &[Err(NullPointer)]);
+    }
+}
+
+#[test]
+fn a_lookup_reads_the_key_that_was_last_stored_in_either_of_two_sections() {
+    let look_up = "lddw r1, a; mov r2, r7; call 1";
+    for (key, other) in [("g", "h"), ("h", "g")] {
+        let source = format!(
+            ".map a, array, 4, 8, 4; ldxdw r9, [r1]; lddw r7, {key}; jeq r9, 0, go; lddw r7, {other}; \
+             go: mov r6, 0; more: lddw r1, {key}; stxw [r1], r6; {look_up}; jeq r0, 0, out; \
+             add r6, 1; jlt r6, 9, more; out: mov r0, r6; exit; .data; g: .quad 0; .bss; h: .zero 8"
+        );
+        check(&source, 4);
+    }
+}

@@ -1,6 +1,7 @@
 //! Maps, and the statements that look up, update and delete.
 
 use super::numbers::{LOADS, SIZES};
+use super::pieces::{maybe, unknown_zero};
 use super::{BYTES, Kind, MIN_MEMORY, Writer};
 
 const TYPES: [&str; 6] =
@@ -102,6 +103,39 @@ pub fn use_value(w: &mut Writer) {
                 emit!(w, "{name} r0, {at}");
                 w.observe(0);
             }
+        }
+    });
+    emit!(w, "{done}:");
+}
+
+/// Looks a key up in one map, and again in what may be that map or another, and subtracts the two values. The
+/// key is in one of two sections.
+pub fn look_up_twice(w: &mut Writer) {
+    if w.maps.is_empty() {
+        return;
+    }
+    let number = w.random.usize(..w.maps.len());
+    let other = (number + 1) % w.maps.len();
+    let (chosen, done) = (w.label(), w.label());
+    w.scope(|w| {
+        emit!(w, "lddw r2, key");
+        maybe(w, "lddw r2, spare_key");
+        let key = w.declare_hidden(2);
+        emit!(w, "stdw [r2], 0; lddw r1, m{number}; lddw r3, constants; mov r4, 1; call {UPDATE}");
+        w.read(key, 2);
+        emit!(w, "lddw r1, m{number}; call {LOOKUP}; jeq r0, 0, {done}");
+        let first = w.declare_hidden(0);
+        w.number(0);
+        emit!(w, "and r0, 1; lddw r1, {}; stxw [r1], r0", w.pick(&["key", "spare_key"]));
+        unknown_zero(w, 3);
+        emit!(w, "lddw r1, m{number}; jeq r3, 0, {chosen}; lddw r1, m{other}; {chosen}:");
+        w.read(key, 2);
+        emit!(w, "call {LOOKUP}");
+        w.read(first, 1);
+        emit!(w, "jne r0, r1, {done}; sub r0, r1");
+        w.observe(0);
+        if w.wildness != 0 {
+            emit!(w, "ldxb r0, [r0]");
         }
     });
     emit!(w, "{done}:");

@@ -344,6 +344,7 @@ impl Writer {
         (0..self.shapes.len()).for_each(|shape| emit!(self, ".quad g{shape}_1"));
         emit!(self, ".section .bss.total; total:; .zero 8; context:; .zero 8; packet:; .zero 8");
         emit!(self, ".section .bss.key; key:; .zero 16");
+        emit!(self, ".section .bss.spare_key; spare_key:; .zero 16");
         emit!(self, ".section .bss.plain; plain:; .zero {}", self.plain_size);
         let is_one_section = self.one_in(2);
         for (shape, copy) in (0..self.shapes.len()).flat_map(|shape| [(shape, 0), (shape, 1)]) {

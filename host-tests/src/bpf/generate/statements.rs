@@ -62,6 +62,7 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, far::hidden_number),
     (2, maps::change),
     (2, maps::use_value),
+    (2, maps::look_up_twice),
     (5, linux::resized_packet),
     (3, linux::record),
     (2, linux::locked_value),
