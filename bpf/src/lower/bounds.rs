@@ -100,7 +100,8 @@ impl ScaledIndex {
 }
 
 /// If the offset that is `node` comes from `op` with a constant: the other operand, its word, and the
-/// constant. Both words must be offsets or numbers, and at most one may have an owner.
+/// constant. Both words must be offsets or numbers, and at most one may have an owner. The constant
+/// may be a pointer's offset only in a sum: any other operation takes that pointer's bits.
 fn with_constant(
     e: &IrEmitter,
     values: &NodeValues,
@@ -112,8 +113,8 @@ fn with_constant(
         let is_number = |val: Val| val.owner == IrOwner::None;
         let val =
             values.get(other).filter(|it| it.relative || !e.analysis.may_have_owner(other))?;
-        let constant =
-            values.get(constant).filter(|&it| is_number(it) || it.relative && is_number(val))?;
+        let is_base = |it: Val| op == AluOp::Add && it.relative && is_number(val);
+        let constant = values.get(constant).filter(|&it| is_number(it) || is_base(it))?;
         Some((other, val.word, e.b.constant_of(constant.word)? as i64))
     };
     split(left, right).or_else(|| split(right, left).filter(|_| op == AluOp::Add))

@@ -50,8 +50,10 @@ pub fn new_frame(e: &mut IrEmitter, node: NodeId) -> Fallible<Val> {
     e.b.store(STATE, prefix, PREFIX_SIZE + Header::ADDRESS_OFFSET, address)?;
     e.b.store(STATE, prefix, PREFIX_SIZE + Header::SIZE_OFFSET, header)?;
     let access = Access::BITS_64.aligned().in_class(e.alias_class(node));
-    // A mask keeps a mispredicted access in the frame, but not on the words that it should reach.
-    let readable = if e.analysis.settings.masked { words.all() } else { words.accessed };
+    // A mask keeps a mispredicted access in the frame, but not on the words that it should reach. And a
+    // copy of pairs looks for the end of a pointer in the word after its target.
+    let reached = if e.analysis.settings.masked { u64::MAX } else { words.accessed | owners << 1 };
+    let readable = reached & words.all();
     for word in ones(readable & !words.references()) {
         e.b.store(access, prefix, PREFIX_SIZE + 8 * word as i32, zero)?;
     }

@@ -10,9 +10,10 @@
 //!                     store [object+24], owner        ; in the second array: see `pairs`
 //! ```
 
-use stillpoint_codegen::ir;
-use stillpoint_codegen::ir::Condition::Eq;
+use stillpoint_codegen::ir::BinaryOp::And;
+use stillpoint_codegen::ir::Condition::{Eq, Ne};
 use stillpoint_codegen::ir::Type::{I32, I64, Ref};
+use stillpoint_codegen::ir::{self, Value};
 use stillpoint_mem::Fallible;
 
 use super::allocate::Mutator;
@@ -89,11 +90,7 @@ impl CheckedAccess {
         if self.size == Size::B4 {
             (operand, expected) = (e.low_half(operand)?, e.low_half(expected)?);
         }
-        let (address, access) = (e.whole_address(&self.at)?, self.at.access(self.size.bytes()));
-        let found = match atomic_op(op) {
-            Some(op) => e.b.atomic(op, access, address, operand)?,
-            None => e.b.compare_exchange(access, address, expected, operand)?,
-        };
+        let found = self.update(e, op, operand, expected)?;
         let old = e.extend(found, Demand::Bits)?;
 
         if is_pair {
@@ -113,6 +110,45 @@ impl CheckedAccess {
             })?;
         }
         Ok(Val::absolute(old_owner, old))
+    }
+
+    /// Does an atomic on the bits, and gives those that were there. Only an aligned one is locked: a lock
+    /// across two cache lines stalls every processor, and Linux treats one in ring 0 as fatal.
+    fn update(
+        &self,
+        e: &mut IrEmitter,
+        op: AtomicOp,
+        operand: Value,
+        expected: Value,
+    ) -> Fallible<Value> {
+        let (at, bytes, ty) = (&self.at, self.size.bytes(), e.b.ty(operand));
+        let (address, access) = (e.whole_address(at)?, at.access(bytes));
+        let update = &mut |e: &mut IrEmitter, is_misaligned: bool| {
+            if !is_misaligned {
+                return match atomic_op(op) {
+                    Some(op) => e.b.atomic(op, access, address, operand),
+                    None => e.b.compare_exchange(access, address, expected, operand),
+                };
+            }
+            let found = e.b.load(ty, access, address, 0)?;
+            let (new, is_stored) = match op {
+                AtomicOp::Update(alu) | AtomicOp::Fetch(alu) => {
+                    (combine(e, alu, found, operand)?, None)
+                }
+                AtomicOp::Exchange => (operand, None),
+                AtomicOp::CompareExchange => (operand, Some(e.b.compare(Eq, found, expected)?)),
+            };
+            e.when(is_stored, &mut |e| e.b.store(access, address, 0, new)).map(|()| found)
+        };
+        // The program's own objects start at whole words. The host's memory may start anywhere.
+        let is_hosts = at.facts.may_be_lent || at.facts.is_bare || at.may_be_raw;
+        if !is_hosts && self.starts().is_aligned(bytes) {
+            return update(e, false);
+        }
+        let real = e.real_address(at)?;
+        let within = e.b.binary_imm(And, real, (bytes - 1).into())?;
+        let is_misaligned = e.b.compare_imm(Ne, within, 0)?;
+        e.choose(is_misaligned, ty, update)
     }
 
     /// Whether a load from the context is of the packet's end, whichever context that is.

@@ -18,6 +18,7 @@ mod faults;
 mod frames;
 mod fuel;
 mod full_heap;
+mod general_form;
 mod generated;
 mod globals;
 mod helpers;

@@ -98,3 +98,19 @@ pub fn section_or_number(w: &mut Writer) {
     }
     emit!(w, "{done}:");
 }
+
+/// Scales an index by a pointer into the frame, whose low bits are the same on every engine. They are not
+/// those of its offset once the frame is cut.
+pub fn shift_by_pointer(w: &mut Writer) {
+    let (bytes, count) = (w.need(Kind::Pointer(BYTES)), w.random.i32(1..4));
+    let (below, done) = (w.pick(&[16, 32, 48, 64]), w.label());
+    w.number(2);
+    emit!(w, "and r2, 7; mov r3, r10; add r3, {}; ldxb r0, [r3]; lsh r2, r3", count - below);
+    w.read(bytes, 1);
+    if w.wildness == 0 {
+        emit!(w, "jge r2, {MIN_MEMORY}, {done}");
+    }
+    emit!(w, "add r1, r2; ldxb r0, [r1]");
+    w.observe(0);
+    emit!(w, "{done}:");
+}

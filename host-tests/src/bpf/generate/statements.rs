@@ -46,6 +46,7 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (1, precision::empty_range),
     (2, precision::fields_at_the_ends),
     (1, precision::section_or_number),
+    (1, precision::shift_by_pointer),
     (1, host::object),
     (1, host::bytes),
     (1, host::sum_of_pointers),
