@@ -61,8 +61,15 @@ pub trait Host {
         false
     }
 
+    /// Asked before a [`Heap`](crate::heap::Heap) zeroes an object of so many bytes, over 128 KiB. If it is false, the
+    /// allocation ends with [`Trap::Cancelled`]. So a host that meters work need not find out afterwards that it was too much.
+    fn may_zero(&self, _bytes: usize) -> bool {
+        true
+    }
+
     /// Called between the slices of a long pause of a [`Heap`](crate::heap::Heap), with the bytes that it has
-    /// traced since, less any that an allocation may get back. Unlike the rest of the collector's work, this is
+    /// traced since, less any that an allocation may get back. It is also called with those of a deep stack
+    /// that is scanned for little allocation, and only for that once [`may_thrash`](Self::may_thrash) is false. Unlike the rest of the collector's work, this is
     /// not in proportion to what the program allocates, so a host that meters work counts it. It must not use the heap.
     fn note_thrashing(&self, _bytes: usize) {}
 

@@ -84,6 +84,19 @@ impl<'s> Stack<'s> {
         }
     }
 
+    /// The same for work that stops once the host says no. So the step that finds that out is not counted.
+    pub(crate) fn charge_allowance(&self, bytes: usize) {
+        if self.may_thrash() {
+            self.note_thrashing(bytes);
+        }
+    }
+
+    /// Asks the host of the innermost call, if there is one. See [`Host::may_zero`](crate::Host).
+    pub(crate) fn may_zero(&self, bytes: usize) -> bool {
+        // SAFETY: the entry is null, or its call stays at the safepoint.
+        unsafe { self.entry.as_ref() }.is_none_or(|entry| entry.call.host.may_zero(bytes))
+    }
+
     /// Asks the host of the innermost call, if there is one. See [`Host::may_thrash`](crate::Host).
     pub(crate) fn may_thrash(&self) -> bool {
         // SAFETY: the entry is null, or its call stays at the safepoint.

@@ -174,10 +174,6 @@ impl<C> HostCalls for HelperHost<'_, C> {
         }
     }
 
-    fn credit(&self) -> u64 {
-        self.state.meter.credit()
-    }
-
     fn first_value(&mut self, map: usize, guest: &mut dyn Guest) -> Result<Value, Trap> {
         let value = self.maps.slots[map].lookup(&[0; 4]);
         self.lend_value(map, value, guest)
@@ -186,6 +182,6 @@ impl<C> HostCalls for HelperHost<'_, C> {
     #[inline]
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap> {
         let state = &mut self.state;
-        state.meter.refuel(overdraft, &state.canceller.signal.allowance, &mut state.context)
+        state.meter.refuel(overdraft, &state.canceller.signal.tank, &mut state.context)
     }
 }

@@ -180,10 +180,10 @@ impl<'s> Scope<'s> {
         if is_ours { Ok(handle.index) } else { Err(FaultKind::BadPointer.into()) }
     }
 
-    /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
+    /// The fault `timeout` if the run has been cancelled, or has spent all its fuel. A helper whose work the program chooses
     /// calls this as it goes, and returns the error.
     pub fn poll(&self) -> Result<(), Trap> {
-        self.signal().check()
+        self.signal().for_work(self.guest.fuel(), 0).check()
     }
 
     /// A value that is no pointer, such as null.
@@ -196,9 +196,15 @@ impl<'s> Scope<'s> {
         let at = self.value(at)?;
         if len >= BYTES_PER_FUEL {
             self.guest.bytes(at, len)?;
-            self.guest.spend(len / BYTES_PER_FUEL);
+            self.pay_for(len)?;
         }
         Ok(at)
+    }
+
+    /// Takes the fuel for work on `len` bytes. If that is long, and the run is to stop, it must not begin.
+    pub(crate) fn pay_for(&mut self, len: u64) -> Result<(), Trap> {
+        self.guest.spend(len / BYTES_PER_FUEL);
+        if len > STEP as u64 { self.poll() } else { Ok(()) }
     }
 
     /// The `len` bytes at `at`.
@@ -216,12 +222,12 @@ impl<'s> Scope<'s> {
     /// The bytes at `at` up to the first zero, or to the end of the object if it has none. It
     /// [polls](Self::poll) as it searches.
     pub fn c_string(&mut self, at: impl Into<Ptr>) -> Result<&[u8], Trap> {
-        let (at, signal) = (at.into(), self.signal());
+        let (at, signal, fuel) = (at.into(), self.signal(), self.guest.fuel());
         let value = self.value(at)?;
         let mut len = self.guest.remaining(value)?;
         let bytes = if len == 0 { &[] } else { self.guest.bytes(value, len as u64)? };
         for (start, step) in (0..).step_by(STEP).zip(bytes.chunks(STEP)) {
-            signal.check()?;
+            signal.for_work(fuel, start as u64).check()?;
             if let Some(end) = step.iter().position(|&byte| byte == 0) {
                 len = start + end;
                 break;

@@ -85,6 +85,10 @@ fn output<C: Platform>(
 }
 
 fn reserve<C>(call: &mut Call<C>, map: MapId, len: u64, flags: u64) -> Result<Option<Loan>, Trap> {
+    // Whoever reads the ring has to clear the record.
+    if len < map.definition.max_entries.into() {
+        call.scope.pay_for(len)?;
+    }
     let record = if flags == 0 { call.scope.maps()?.reserve(map.index, len)? } else { None };
     #[allow(unsafe_code)]
     // SAFETY: the record is this call's until it is committed, which ends the loan first.

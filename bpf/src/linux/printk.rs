@@ -88,8 +88,8 @@ impl Field {
         let flags = take_while(text, |byte| b"0+- ".contains(&byte));
         let digits = take_while(text, |byte| byte.is_ascii_digit());
         let append = |width: usize, digit: &u8| {
-            // Linux keeps a width in 24 bits, with a sign.
-            (10 * width + usize::from(digit - b'0')) % (1 << 24)
+            // Linux keeps a width in 24 bits, with a sign. Another CPU may have changed the digit.
+            (10 * width + usize::from(digit & 0xf)) % (1 << 24)
         };
         let width = Some(digits.iter().fold(0, append)).filter(|&width| width < 1 << 23);
         let is_given = |sign: &&str| flags.contains(&sign.as_bytes()[0]);

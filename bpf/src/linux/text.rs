@@ -4,7 +4,7 @@ use super::Platform;
 use super::errno::{Errno, Outcome};
 use super::printk::Message;
 use crate::host::{Bytes, BytesMut, Call, DirectCall, Fixed, Helpers, Object, Ptr, Scope};
-use crate::model::{Error, Trap, linux_helper};
+use crate::model::{Error, STEP, Trap, linux_helper};
 
 /// The most characters that a number is read from, with its `0x`.
 const NUMBER_BYTES: usize = 63;
@@ -41,7 +41,7 @@ fn magnitude(text: &[u8], base: u32) -> Result<(u64, usize), Errno> {
 
 /// `bpf_strtol` and `bpf_strtoul`.
 fn to_number<C, const IS_SIGNED: bool>(
-    _: &mut DirectCall<C>,
+    call: &mut DirectCall<C>,
     text: Bytes,
     _: u64,
     base: u64,
@@ -49,7 +49,13 @@ fn to_number<C, const IS_SIGNED: bool>(
 ) -> Outcome<usize> {
     result.fill(0);
     Errno::EINVAL.unless(matches!(base, 0 | 8 | 10 | 16))?;
-    let spaces = text.iter().take_while(is_space).count();
+    let mut spaces = 0;
+    for _ in text.iter().take_while(is_space) {
+        spaces += 1;
+        if spaces % STEP == 0 {
+            call.poll()?;
+        }
+    }
     let mut rest = text.part(spaces as u64, (text.len() - spaces) as u64)?.iter().peekable();
     let is_negative = rest.next_if_eq(&b'-').is_some();
     let digits: heapless::Vec<u8, NUMBER_BYTES> = rest.take(NUMBER_BYTES).collect();

@@ -5,7 +5,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{Allowance, FaultKind, Trap};
+use super::{BYTES_PER_FUEL, FaultKind, Tank, Trap};
 
 /// The most bytes that an operation of the program's choosing works on between two looks for a
 /// cancel. It is a multiple of a word.
@@ -22,19 +22,27 @@ fn steps(bytes: Range<usize>) -> impl DoubleEndedIterator<Item = Range<usize>> {
 /// interrupt handler.
 pub(crate) struct Signal {
     raised: AtomicBool,
-    /// What stops the collector's work alone. An instance's host and its engine share it as they do the request.
-    pub allowance: Allowance,
+    /// The other thing that stops a run, which an instance's host and its engine share as well.
+    pub tank: Tank,
 }
 
 impl Signal {
     pub const fn new() -> Self {
-        Signal { raised: AtomicBool::new(false), allowance: Allowance::unlimited() }
+        Signal { raised: AtomicBool::new(false), tank: Tank::unlimited() }
     }
 
     /// The signal for what the host does between runs, which a standing request must not stop.
     pub fn never() -> &'static Signal {
         static NEVER: Signal = Signal::new();
         &NEVER
+    }
+
+    /// The signal for work on so many `bytes` by a run that has this much of its `slice` of fuel left. If the run
+    /// cannot pay, it is one that is raised, so that the work ends after its checks and before its first step.
+    #[inline]
+    pub fn for_work(&self, slice: i64, bytes: u64) -> &Signal {
+        static RAISED: Signal = Signal { raised: AtomicBool::new(true), tank: Tank::unlimited() };
+        if self.tank.covers(slice, bytes / BYTES_PER_FUEL) { self } else { &RAISED }
     }
 
     #[inline]

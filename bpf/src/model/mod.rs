@@ -1,7 +1,6 @@
 //! The ground floor: instructions, validated code, values, faults, and what a program and its host
 //! declare. It imports from no other folder.
 
-mod allowance;
 mod cancel;
 mod code;
 mod contents;
@@ -20,9 +19,9 @@ mod resources;
 mod signature;
 mod speculation;
 mod strings;
+mod tank;
 mod value;
 
-pub(crate) use allowance::Allowance;
 pub(crate) use cancel::*;
 pub use code::*;
 pub use contents::*;
@@ -40,4 +39,5 @@ pub use resources::*;
 pub use signature::*;
 pub(crate) use speculation::*;
 pub use strings::*;
+pub(crate) use tank::Tank;
 pub use value::*;

@@ -201,9 +201,6 @@ pub trait HostCalls {
     /// More fuel, for an engine that has run `overdraft` past what it was given. At the start of a run
     /// it has none.
     fn refuel(&mut self, overdraft: u64) -> Result<i64, Trap>;
-
-    /// The greatest overdraft that `refuel` would cover now, besides a [refund](super::Allowance::refund).
-    fn credit(&self) -> u64;
 }
 
 /// What a direct helper gets besides the program's arguments.

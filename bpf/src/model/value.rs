@@ -165,6 +165,8 @@ pub trait Guest {
     fn move_packet(&mut self, to: LentMemory);
     /// Takes fuel from the running call, which looks at what is left when the helper has returned.
     fn spend(&mut self, fuel: u64);
+    /// What the running call has left of its slice of fuel.
+    fn fuel(&self) -> i64;
     /// Gives the running call this much fuel, in place of what it had. So a direct helper can have it meanwhile.
     fn exchange_fuel(&mut self, fuel: i64) -> i64;
 }

@@ -168,6 +168,30 @@ fn iproute2_fills_maps_by_their_ids() {
     check(&image(source), &[(16, Ok(16)), (3, Ok(1)), (1, Ok(100))]);
 }
 
+#[test]
+fn an_index_is_refused_as_a_key_of_another_size() {
+    let source = r#"
+        struct old { u32 type, key, value, entries, flags, id, pinning, inner_id, inner_index; };
+        struct old outer SEC("maps") = { 13, 24, 4, 4, .inner_id = 5 };
+        struct old inner SEC("maps") = { 2, 4, 8, 1, .id = 5, .inner_index = 3 };
+        u64 entry(void) { return 0; }"#;
+    let error = Image::from_elf(
+        &Clang::default().source(&format!("{PRELUDE}{source}")),
+        &stillpoint_alloc::System,
+    )
+    .unwrap_err();
+    assert!(error.to_string().contains("`inner_idx`"), "{error}");
+}
+
+#[test]
+fn what_replaces_tail_calls_counts_toward_the_limit_on_instructions() {
+    let (tail_call, exit) = ([0x85, 0, 0, 0, 12, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]);
+    let bytecode = [tail_call.repeat(300_000), exit.into()].concat();
+    let image = Image::from_bytecode(&bytecode, &stillpoint_alloc::System).unwrap();
+    let error = Program::new(&image, &linux_helpers()).unwrap_err();
+    assert!(error.to_string().contains("instructions after linking"), "{error}");
+}
+
 const NESTED: &str = "
     typedef TABLE(1, 2, u64) inner;
     inner first MAP;

@@ -16,6 +16,7 @@ const PRELUDE: &str = r#"
     TABLE(5, u32, u8[8192], 1) per_cpu SEC(".maps");
     TABLE(11, struct prefix, u8, 300) trie SEC(".maps");
     struct { __uint(type, 4); } samples SEC(".maps");
+    struct { __uint(type, 27); __uint(max_entries, 1 << 22); } ring SEC(".maps");
     static u32 zero;
     static u8 large[8192];
     static struct prefix deepest = { 2048 };
@@ -67,6 +68,7 @@ fn every_kind_of_hidden_work_takes_fuel() {
             "bpf_map_update_elem(&per_cpu, &zero, large, 0), bpf_map_delete_elem(&per_cpu, &zero)",
             13,
         ),
+        ("tc", "HELPER(133, HELPER(131, &ring, 8000L, 0L), 0L)", 101),
         ("tc", "bpf_map_update_elem(&trie, &deepest, large, 0)", 15),
         ("tc", "bpf_map_delete_elem(&trie, &deepest)", 15),
         ("tc", "bpf_map_lookup_elem(&trie, &deepest)", 50),
@@ -105,4 +107,32 @@ fn a_row_of_lookups_in_a_trie_stops_when_the_fuel_is_spent() {
     let row = ["bpf_map_lookup_elem(&trie, &deepest)"; 80].join(", ++*(volatile u64 *)&rounds, ");
     let counts = rounds(&linux_helpers(), "tc", &row);
     assert!(counts.iter().all(|count| (1..=50).contains(count)), "{counts:?}");
+}
+
+#[test]
+fn long_work_does_not_begin_unless_the_run_can_pay_for_it() {
+    for work in [
+        "memset(to, 1, sizeof to)",
+        "memcpy(to, from, sizeof to)",
+        r#"HELPER(165, to, sizeof to, "%99999d", from, 8L)"#,
+        "HELPER(105, from, sizeof from, 10L, to)",
+        "kept = gc_alloc(200000)",
+    ] {
+        let image = compile_c(&format!(
+            "{PRELUDE} u8 to[100000], from[100000] = {{ [0 ... 99990] = ' ', '1' }}; void *volatile kept;
+             u64 entry(void) {{ {work}; return 0; }}"
+        ));
+        let program = Program::new(&image, &linux_helpers()).unwrap();
+        for engine in Engine::selected() {
+            let compile = |it: CompileOptions| program.compile(&it.metered(), &MappedCode).unwrap();
+            let program = engine.options().map_or(program.clone(), compile);
+            let (mut instance, mut to) =
+                (instantiate(&program, &limits().fuel(5000)), vec![0; 100_000]);
+            assert_eq!(outcome(instance.run(&mut [])), Err(Timeout), "{engine:?}: {work}");
+            instance.read_global("to", &mut to).unwrap();
+            assert_eq!(to[0], 0, "{engine:?}: {work}");
+            let allocated = instance.stats().used_bytes;
+            assert!(engine == Engine::Interp || allocated < 100_000, "{engine:?}: {work}");
+        }
+    }
 }

@@ -14,6 +14,8 @@ fn hoarder(step: &str) -> Image<'static> {
              while (count--) if (a = NULL, !(a = gc_try_alloc(30000))) return 0;
              return 1;
          }}
+         static void *volatile table[150];
+         static void stores(int count) {{ for (void *young = gc_try_alloc(8); count--;) table[count] = young; }}
          static int spin(volatile int rounds) {{ while (rounds) rounds--; return 1; }}
          u64 entry(void) {{
              newest = head;
@@ -41,11 +43,16 @@ fn calls_that_are_too_short_for_a_full_collection_still_get_their_null() {
     for (step, fuel) in [
         ("a = gc_try_new(struct node)", 20_000),
         ("a = b = NULL, (a = gc_try_alloc(50000)) && (b = gc_try_alloc(50000))", 20_000),
+        (
+            "a = b = NULL, (a = gc_try_alloc(30000), b = gc_try_alloc(30000), gc_try_alloc(30000)) && a && b",
+            20_000,
+        ),
         ("gc_room(2000) >= 2000", 2000),
         ("gc_available() >= 2000", 2000),
         ("gc_available(), 1", 2000),
+        // Emptying the barrier's buffer takes all of the allowance.
+        ("stores(150), gc_available() >= 2000", 2000),
         // Near the limit, each of these takes a collection.
-        ("temporaries(5)", 30_000),
         ("temporaries(5)", 300_000),
         // The run can pay for one, but not on top of its own work.
         ("temporaries(1) && spin(200)", 5000),
@@ -101,4 +108,45 @@ fn collections_take_none_of_a_run_s_own_fuel_and_still_bring_on_the_callback() {
         assert!(count - count_after < 100, "{count} and {count_after} on {engine:?}");
         assert!(more_polls >= polls + 5, "{polls} and {more_polls} on {engine:?}");
     }
+}
+
+#[test]
+fn a_call_that_has_had_its_null_finds_the_room_that_it_then_makes() {
+    let image = compile_c(
+        "struct node { struct node *next; u64 words[100]; } *volatile head, *volatile newest;
+         u64 entry(void) {
+             newest = head;
+             struct node *node = gc_try_new(struct node);
+             if (!node) return head = newest = NULL, 2 + !gc_try_alloc(50000);
+             node->next = head, head = node;
+             return 1;
+         }",
+    );
+    for engine in [Engine::Opt, Engine::Interp] {
+        let limits = limits().gc_stress(0).heap(1 << 20).fuel(20_000);
+        let mut instance =
+            instantiate(&metered(&image, &Helpers::<()>::new(&System), engine), &limits);
+        let answer = (0..3000).filter_map(|_| instance.run(&mut []).ok()).find(|&it| it != 1);
+        assert_eq!(answer, Some(2), "{engine:?}");
+    }
+}
+
+#[test]
+fn scanning_a_deep_stack_for_each_few_objects_is_paid_for() {
+    let image = compile_c(
+        "struct node { struct node *next; u64 words[100]; } *volatile head;
+         static __attribute__((noinline)) u64 down(u64 depth) {
+             if (depth) return down(depth - 1) * 3 % 1000;
+             for (struct node *node; (node = gc_try_new(struct node)); head = node) node->next = head;
+             for (int i = 0; i < 8; i++) head = head->next;
+             for (;;) { void *volatile garbage = gc_try_alloc(800); }
+         }
+         u64 entry(void) { return down(5000); }",
+    );
+    let program = metered(&image, &Helpers::<()>::new(&System), Engine::Fast);
+    let mut instance = instantiate(&program, &limits().gc_stress(0).heap(1 << 20).fuel(300_000));
+    assert_eq!(instance.run(&mut []).map_err(|it| it.kind()), Err(FaultKind::Timeout));
+    // The stack has at least 80,000 bytes, and the fuel and the allowance together pay for 4,800,000.
+    let collections = instance.stats().collections;
+    assert!((10..100).contains(&collections), "{collections}");
 }

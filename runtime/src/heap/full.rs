@@ -58,7 +58,8 @@ impl Heap<'_> {
                 self.begin_full(cause);
             }
             let may_stop = self.cycle.full.is_none_or(|full| full.may_stop);
-            let is_unpaid = (charged != 0 || cause == Cause::Request) && !stack.may_thrash();
+            // That takes a step, so the collection gets on however little the calls can pay.
+            let is_unpaid = charged != 0 && !stack.may_thrash();
             if may_stop && (is_unpaid || stack.should_stop()) && self.open_buffers() {
                 if let Some(full) = &mut self.cycle.full {
                     full.has_stopped = true;
@@ -70,7 +71,7 @@ impl Heap<'_> {
                 work += slid;
                 if cause == Cause::Request {
                     charged += slid;
-                    stack.note_thrashing(slid);
+                    stack.charge_allowance(slid);
                 }
                 // If an earlier call began that one, another would be stopped in the same way.
                 then_fully &= !self.has_garbage_at_most(SLACK);
@@ -88,7 +89,7 @@ impl Heap<'_> {
                 Cause::Forced => 0,
             };
             if due > charged {
-                stack.note_thrashing(due - core::mem::replace(&mut charged, due));
+                stack.charge_allowance(due - core::mem::replace(&mut charged, due));
             }
         }
     }

@@ -29,7 +29,7 @@ const ALIGN: usize = 16;
 const PREFIX: usize = (size_of::<LargeHead>() + 2 * WORD).next_multiple_of(ALIGN);
 
 /// The allocator zeroes a block of up to this size. A larger one is zeroed here, in steps as large.
-const ZEROING_STEP: usize = 128 << 10;
+pub(super) const ZEROING_STEP: usize = 128 << 10;
 
 /// The size of the block for an object with this header.
 pub(super) fn block_size(header: Header) -> usize {

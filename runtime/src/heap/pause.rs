@@ -10,6 +10,9 @@ use super::nursery::Collected;
 use super::work::{self, Budget};
 use crate::Stack;
 
+/// Any pause may scan so many bytes of roots, which is more than a kernel's stack.
+const FREE_ROOTS: usize = 16 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Task {
     /// A slice of the cycle with this budget. The nursery is collected first if the cycle needs that.
@@ -30,6 +33,9 @@ impl Heap<'_> {
         // A cycle cannot go on once the barrier has lost slots.
         if self.cycle.phase != Phase::Idle && self.remembered.slots().is_none() {
             task = Task::Full(Cause::Forced);
+        }
+        if stack.may_thrash() {
+            self.starvation.note_allowance();
         }
         let now = self.config.clock.unwrap_or(|| 0);
         let (started, collects) = (now(), self.collects_nursery(task));
@@ -68,9 +74,17 @@ impl Heap<'_> {
             self.abandon_cycle(stack);
         }
         let bytes = self.old.all_bytes() + self.nursery.bytes();
-        let mut work = if self.collects_nursery(task) { self.collect_nursery(stack) } else { 0 };
-        if matches!(task, Task::RequestedSlice(_) | Task::Full(Cause::Request)) {
-            stack.note_thrashing(work);
+        let mut work = 0;
+        if self.collects_nursery(task) {
+            let roots = self.unpaid_roots(stack);
+            work = self.collect_nursery(stack);
+            match task {
+                Task::RequestedSlice(_) | Task::Full(Cause::Request) => {
+                    stack.charge_allowance(work)
+                }
+                Task::Finish(_) | Task::Full(_) => stack.charge_allowance(roots),
+                Task::Slice(_) | Task::Nursery => stack.note_thrashing(roots),
+            }
         }
         if !matches!(task, Task::Finish(_) | Task::Full(_)) && self.is_about_to_slide() {
             self.forgo_slide();
@@ -112,7 +126,7 @@ impl Heap<'_> {
             let mut budget = Budget::new(self.config.unbroken_work().min(allowed - spent));
             self.advance(stack, &mut budget);
             let is_unpaid = matches!(task, Task::RequestedSlice(_)) && {
-                stack.note_thrashing(budget.spent());
+                stack.charge_allowance(budget.spent());
                 !stack.may_thrash()
             };
             spent += budget.spent();
@@ -122,6 +136,13 @@ impl Heap<'_> {
         }
         self.pacer.debt = self.pacer.debt.saturating_sub(spent);
         spent
+    }
+
+    /// The bytes of roots that a nursery collection would scan now, beyond those that its objects or its stores have
+    /// paid for. The nursery grows with the roots, but not near the limit.
+    pub(super) fn unpaid_roots(&self, stack: &Stack<'_>) -> usize {
+        let paid = self.nursery.bytes() + work::SLOT * self.remembered.len();
+        self.roots.unwatched_bytes(stack).saturating_sub(4 * paid + FREE_ROOTS)
     }
 
     /// Makes the heap quiet, and returns the work that this took.

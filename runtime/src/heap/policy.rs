@@ -34,9 +34,11 @@ impl Heap<'_> {
         }
         if !self.extend_nursery(extent, need) {
             // An empty nursery did not help a request that was refused, so it would not help this.
-            let is_hopeless =
-                !is_essential && self.is_futile(need) && extent <= self.nursery.room();
-            if self.nursery.bytes() != 0 && !is_hopeless {
+            let is_hopeless = !is_essential && self.is_futile(need);
+            // Under a deep stack, it is as long a pause as those that may be stopped.
+            let is_unpaid = self.unpaid_roots(stack) != 0 && !stack.may_thrash();
+            let is_full = self.nursery.room() < extent;
+            if self.nursery.bytes() != 0 && (is_full || !(is_hopeless || is_unpaid)) {
                 self.pause(stack, self.routine_task());
             }
             let is_met = self.extend_nursery(extent, need)
@@ -150,6 +152,9 @@ impl Heap<'_> {
                 return Err(Trap::OutOfMemory);
             }
         }
+        if size > large::ZEROING_STEP && !stack.may_zero(header.size() as usize) {
+            return Err(Trap::Cancelled);
+        }
         let (address, should_stop) = (self.nursery.next_address(), &|| stack.should_stop());
         let large = self.old.large.add(&mut self.source, header, address, should_stop)?;
         large.is_marked.set(self.cycle.is_tracing());
@@ -177,15 +182,16 @@ impl Heap<'_> {
 
     /// Tells whether the pause ran to its end. If it did not, and the call goes on, a collection is to be forced.
     fn make_long_pause(&mut self, stack: &mut Stack<'_>, task: Task) -> Result<bool, Trap> {
-        let is_repeated = !stack.may_thrash();
         // Without the barrier's buffer a pause cannot stop, so it is stopped before it begins.
-        if !is_repeated || self.config.barriers && self.open_buffers() {
+        if stack.may_thrash()
+            || !self.starvation.is_refusing() && self.config.barriers && self.open_buffers()
+        {
             self.pause(stack, task);
             if self.cycle.phase == Phase::Idle {
                 return Ok(true);
             }
         }
-        match self.starvation.remedy(is_repeated && !stack.should_stop()) {
+        match self.starvation.remedy(stack.should_stop()) {
             Remedy::EndCall => Err(Trap::Cancelled),
             Remedy::Force => Ok(false),
             Remedy::Refuse => Err(Trap::OutOfMemory),
@@ -244,7 +250,7 @@ impl Heap<'_> {
         if self.sure_room() < wanted && is_nursery_first && self.nursery.bytes() > SLACK {
             let before = self.stats.total_pause_work;
             self.pause(stack, Task::Nursery);
-            stack.note_thrashing((self.stats.total_pause_work - before) as usize);
+            stack.charge_allowance((self.stats.total_pause_work - before) as usize);
         }
         if self.sure_room() < wanted && !self.has_garbage_at_most(SLACK) {
             if is_affordable {

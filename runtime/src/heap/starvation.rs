@@ -3,8 +3,8 @@
 //! Usually it ends, and later calls or idle time finish the collection. But by then the program has
 //! made new garbage, so a heap that stays nearly full could end every call in that way. The program would
 //! never get the refusal that makes it let go. So every third such call gets a whole collection anyway, and with
-//! it a true answer. If that same call comes to need yet another, it is refused. Both only ever take the place of ending
-//! the call, and neither comes twice in one.
+//! it a true answer. If that same call is stopped again, it is refused from then on whatever needs a long pause.
+//! Both only ever take the place of ending the call.
 
 /// After one stopped call the program may have let go of much, which a second would find cheaply.
 const MOST_STOPS: u8 = 2;
@@ -18,18 +18,37 @@ pub(super) enum Remedy {
     Refuse,
 }
 
+/// What the call that last used up its allowance has had.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Treatment {
+    #[default]
+    None,
+    Forced,
+    Refused,
+}
+
 #[derive(Default)]
 pub(super) struct Starvation {
     /// The calls that have been ended since the last forced collection.
     stops: u8,
-    /// Whether no pause has been stopped since that.
-    was_forced: bool,
+    treatment: Treatment,
 }
 
 impl Starvation {
-    /// The remedy for a stopped pause. It `is_repeated` if its call had used up its allowance before it began.
-    pub fn remedy(&mut self, is_repeated: bool) -> Remedy {
-        if core::mem::take(&mut self.was_forced) && is_repeated {
+    /// Notes that the host allows thrashing. It does not take a no back, so this is not the call that was starved.
+    pub fn note_allowance(&mut self) {
+        self.treatment = Treatment::None;
+    }
+
+    /// Whether long pauses are no longer even begun.
+    pub fn is_refusing(&self) -> bool {
+        self.treatment == Treatment::Refused
+    }
+
+    /// The remedy for a stopped pause. A call that `is_cancelled` has no use for a refusal.
+    pub fn remedy(&mut self, is_cancelled: bool) -> Remedy {
+        if self.treatment != Treatment::None && !is_cancelled {
+            self.treatment = Treatment::Refused;
             Remedy::Refuse
         } else if self.stops == MOST_STOPS {
             Remedy::Force
@@ -40,6 +59,6 @@ impl Starvation {
     }
 
     pub fn note_forced(&mut self) {
-        *self = Starvation { stops: 0, was_forced: true };
+        *self = Starvation { stops: 0, treatment: Treatment::Forced };
     }
 }

@@ -54,8 +54,8 @@ pub struct DirectCall<'c, C = ()> {
     /// The instance's context.
     pub context: &'c mut C,
     pub(super) signal: &'c Signal,
-    fuel: &'c Cell<i64>,
-    meter: &'c mut Meter<'c, C>,
+    pub(super) fuel: &'c Cell<i64>,
+    meter: &'c Meter<'c, C>,
     kind: EntryKind,
     #[cfg(feature = "linux")]
     pub(crate) earlier_tail_calls: u8,
@@ -68,11 +68,11 @@ pub struct DirectCall<'c, C = ()> {
 }
 
 impl<C> DirectCall<'_, C> {
-    /// The fault `timeout` if the run has been cancelled. A helper whose work the program chooses
+    /// The fault `timeout` if the run has been cancelled, or has spent all its fuel. A helper whose work the program chooses
     /// calls this as it goes, and returns the error.
     #[inline]
     pub fn poll(&self) -> Result<(), Trap> {
-        self.signal.check()
+        self.signal.for_work(self.fuel.get(), 0).check()
     }
 
     /// The same, and takes so much [fuel](crate::Limits::fuel) from the run. That is one for an instruction, or for
@@ -81,10 +81,10 @@ impl<C> DirectCall<'_, C> {
     pub fn spend(&mut self, fuel: u64) -> Result<(), Trap> {
         let mut left = self.fuel.get().saturating_sub_unsigned(fuel);
         if left < 0 {
-            left = self.meter.refuel(left.unsigned_abs(), &self.signal.allowance, self.context)?;
+            left = self.meter.refuel(left.unsigned_abs(), &self.signal.tank, self.context)?;
         }
         self.fuel.set(left);
-        self.poll()
+        self.signal.check()
     }
 
     /// Has `work` pay as it goes, and gives the trap if that has stopped it.
@@ -345,7 +345,7 @@ pub(super) unsafe fn enter<C, F>(
         context: &mut state.context,
         signal,
         fuel: &frame.fuel,
-        meter: &mut state.meter,
+        meter: &state.meter,
         kind: state.input.kind,
         #[cfg(feature = "linux")]
         earlier_tail_calls: state.earlier_tail_calls,

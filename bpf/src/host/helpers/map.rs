@@ -168,7 +168,7 @@ impl Argument for LockRef<'_> {
 
 impl<'c, C> DirectCall<'c, C> {
     pub(crate) fn signal(&self) -> &'c Signal {
-        self.signal
+        self.signal.for_work(self.fuel.get(), 0)
     }
 
     /// Holds `lock` until [`unlock`](Self::unlock), or until the call ends.

@@ -7,7 +7,7 @@ use object::LittleEndian as LE;
 use object::SectionIndex;
 use object::elf::Rel64;
 use object::read::elf::SectionHeader;
-use stillpoint_mem::{Fallible, Map};
+use stillpoint_mem::Map;
 
 use super::relocations::{MISPLACED, R_BPF_64_ABS64};
 use super::{ElfReader, slot_at};
@@ -81,7 +81,7 @@ impl<'f> ElfReader<'f, '_, '_> {
 
     /// Follows iproute2's conventions. By one, the section `2/7` is member 7 of the program array whose id is 2.
     #[inline(never)]
-    pub(super) fn add_members_by_id(&mut self) -> Fallible {
+    pub(super) fn add_members_by_id(&mut self) -> Result<(), ErrorKind> {
         let mut arrays = Map::new(self.image.memory());
         for position in 0..self.maps.len() {
             let Referent::Map(map) = self.maps[position].target else { continue };
@@ -106,7 +106,7 @@ impl<'f> ElfReader<'f, '_, '_> {
         Ok(())
     }
 
-    fn add_inner_maps(&mut self, outer: u32, id: u32) -> Fallible {
+    fn add_inner_maps(&mut self, outer: u32, id: u32) -> Result<(), ErrorKind> {
         for position in 0..self.maps.len() {
             let target @ Referent::Map(inner) = self.maps[position].target else { continue };
             if self.field_of_map(position, ID) != Some(id) {
@@ -116,6 +116,11 @@ impl<'f> ElfReader<'f, '_, '_> {
             self.image.declared.templates.get_or_insert(outer, template)?;
             if let Some(key) = self.field_of_map(position, INNER_INDEX).filter(|&it| it != u32::MAX)
             {
+                if self.image.maps[outer as usize].1.key_size != 4 {
+                    return Err(ErrorKind::Unsupported(
+                        "`inner_idx` needs an outer map with keys of 4 bytes",
+                    ));
+                }
                 self.image.declared.add_member(outer, &key.to_le_bytes(), target)?;
             }
         }

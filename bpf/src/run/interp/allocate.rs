@@ -102,17 +102,19 @@ impl InterpState<'_> {
         room(self)
     }
 
-    /// A collection cannot stop half way. So a run has them until its [allowance](crate::model::Allowance) is
-    /// spent, and from then on is refused what does not fit.
     fn may_thrash(&self) -> bool {
-        !self.cancel.signal().allowance.is_spent()
+        self.cancel.signal().tank.has_allowance()
     }
 
-    /// Counts so many `words` that a collection has kept, each of which is a unit of fuel.
+    /// Counts so many `words` that a collection has kept, each of which is a unit of the run's
+    /// [allowance](crate::model::Tank). A collection cannot stop half way. So the run has one more than it can pay for,
+    /// and from then on is refused what does not fit.
     fn note_thrashing(&mut self, words: usize) {
-        if self.cancel.is_running {
+        if !self.may_thrash() {
+            self.is_starved |= words != 0;
+        } else if self.cancel.is_running {
             self.spend(words as u64);
-            self.cancel.signal().allowance.spend(words as u64);
+            self.cancel.signal().tank.refund(words as u64);
         }
     }
 
@@ -163,7 +165,8 @@ impl InterpState<'_> {
     fn collect_or_grow(&mut self, shape: Shape) -> Result<(), Trap> {
         let (kind, slack) = if shape.is_essential() { (1, 0) } else { (0, SLACK) };
         let was_refused = self.exhaustion.refused[kind].is_some_and(|least| least <= shape.words());
-        let collects = self.may_thrash() && !(was_refused && self.is_settled(slack));
+        let is_starved = self.is_starved && self.cancel.is_running;
+        let collects = !(is_starved || was_refused && self.is_settled(slack));
         let (before, capacity) = (self.heap.top, self.heap.capacity());
         if collects {
             self.collect();

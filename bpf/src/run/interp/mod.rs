@@ -123,7 +123,7 @@ impl<'a> InterpEngine<'a> {
         let pc = code.functions[function].start;
         let (max_depth, fuel) = (*max_depth, 0);
         state.set_entry(entry);
-        (state.cancel.is_running, state.owed_fuel) = (true, 0);
+        (state.cancel.is_running, state.is_starved, state.owed_fuel) = (true, false, 0);
         let mut run = Run { code, signal, state, frame_uses, max_depth, fuel, host, pc };
         let result =
             run.lend_input(code.context_of(entry), loans).and_then(|()| run.start(function));
@@ -382,6 +382,7 @@ impl Run<'_, '_> {
     fn call_builtin(&mut self, builtin: Builtin) -> Result<Value, Trap> {
         let [first, second, Value { bits: len, .. }, ..] = Reg::ARGUMENTS.map(|r| self.get(r));
         let (heap, site) = (&mut self.state.heap, Origin::Allocation(self.pc));
+        let signal = self.signal.for_work(self.fuel, len);
         Ok(match builtin {
             Builtin::Allocate => self.state.allocate_array(site, first.bits, second.bits)?,
             Builtin::TryAllocate => {
@@ -397,13 +398,9 @@ impl Run<'_, '_> {
             Builtin::Exit => return Err(Trap::exit(first.bits)),
             Builtin::Copy | Builtin::Fill if len == 0 => first,
             Builtin::Compare if len == 0 => Value::default(),
-            Builtin::Copy => heap.copy(first, second, len, self.signal).map(|()| first)?,
-            Builtin::Fill => {
-                heap.fill(first, second.bits as u8, len, self.signal).map(|()| first)?
-            }
-            Builtin::Compare => {
-                Value::number(heap.compare(first, second, len, self.signal)? as u64)
-            }
+            Builtin::Copy => heap.copy(first, second, len, signal).map(|()| first)?,
+            Builtin::Fill => heap.fill(first, second.bits as u8, len, signal).map(|()| first)?,
+            Builtin::Compare => Value::number(heap.compare(first, second, len, signal)? as u64),
         })
     }
 

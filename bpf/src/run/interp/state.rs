@@ -39,6 +39,8 @@ pub struct InterpState<'a> {
     pub shares: Shares<'a>,
     /// Whether the heap has failed to grow for a frame or a loan. Until then it grows instead.
     pub is_reserve_open: bool,
+    /// Whether the running call has had all the collections that it may.
+    pub is_starved: bool,
     pub addresses: Addresses,
     /// The words of the data sections and the functions, which come first and never move.
     pub static_words: usize,
@@ -85,6 +87,7 @@ impl<'a> InterpState<'a> {
             addresses: Addresses::new(limits.spacing),
             max_words: MAX_WORDS,
             clock: limits.clock,
+            is_starved: false,
             owed_fuel: 0,
             lent_fuel: 0,
             data_sections: code.data.len(),
@@ -302,6 +305,10 @@ impl Guest for InterpState<'_> {
 
     fn spend(&mut self, fuel: u64) {
         self.owed_fuel = self.owed_fuel.saturating_add(fuel);
+    }
+
+    fn fuel(&self) -> i64 {
+        self.lent_fuel.saturating_sub_unsigned(self.owed_fuel)
     }
 
     fn exchange_fuel(&mut self, fuel: i64) -> i64 {

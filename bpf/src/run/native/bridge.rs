@@ -24,7 +24,8 @@ impl<'a> Bridge<'a> for Upcalls<'a> {
     ) -> Result<Pointer<'i>, Trap> {
         let &UpcallArguments { number, target, bits } = request;
         let pointer = |at: usize| Pointer { bits: bits[at], owner: instance.argument_owner(at) };
-        let (both, len, signal) = (|| [0, 1].map(pointer), bits[2], &*self.signal);
+        let (both, len) = (|| [0, 1].map(pointer), bits[2]);
+        let signal = self.signal.for_work(instance.fuel(), len);
         let bits = match Upcall::decode(number) {
             Upcall::Length => pointer(0).element_count()?,
             Upcall::Size => pointer(0).allocation_size()?,

@@ -116,6 +116,10 @@ impl Guest for NativeGuest<'_, '_> {
         self.instance.spend(fuel);
     }
 
+    fn fuel(&self) -> i64 {
+        self.instance.fuel()
+    }
+
     fn exchange_fuel(&mut self, fuel: i64) -> i64 {
         let before = self.instance.fuel();
         self.instance.set_fuel(fuel);

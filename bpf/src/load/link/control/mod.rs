@@ -24,10 +24,28 @@ use self::tail_calls::TailCalls;
 use super::{Definition, ImageLinker};
 use crate::model::ErrorKind::Unsupported;
 use crate::model::isa::{DecodedSlot, Semantics};
+use crate::model::limits::MAX_INSTRUCTIONS;
 use crate::model::*;
 
 /// Each instruction that is to be replaced, in order, with what replaces it.
-type Edits<'a> = Vec<'a, (Pc, Sequence<'a>)>;
+struct Edits<'a> {
+    list: Vec<'a, (Pc, Sequence<'a>)>,
+    /// The instructions that the program will have.
+    total: u64,
+}
+
+impl<'a> Edits<'a> {
+    fn of(code: &Bytecode<'a>) -> Self {
+        Edits { list: Vec::new(*code.inserted.allocator()), total: code.insts.len() as u64 }
+    }
+
+    fn replace(&mut self, pc: Pc, sequence: Sequence<'a>) -> Result<(), ErrorKind> {
+        self.total += u64::from(sequence.here().0 - 1);
+        within(self.total, MAX_INSTRUCTIONS, "instructions after linking")?;
+        Ok(self.list.push((pc, sequence))?)
+    }
+}
+
 /// The glue that has an id, in the order of those, and is yet to be appended.
 type Glue<'a> = Vec<'a, (FunctionId, Sequence<'a>)>;
 
@@ -81,7 +99,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
         if sites.is_empty() {
             return Ok(());
         }
-        let (mut edits, mut glue) = (Edits::new(memory), Glue::new(memory));
+        let (mut edits, mut glue) = (Edits::of(self.code), Glue::new(memory));
         let (mut loops, mut tail_calls) = (Loops::new(self)?, None);
         if sites.iter().any(|&(_, intrinsic)| intrinsic == Intrinsic::TailCall) {
             tail_calls = Some(TailCalls::new(self, &targets, &mut glue)?);
@@ -91,7 +109,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
                 (Intrinsic::TailCall, Some(tail_calls)) => tail_calls.site(self, pc, &mut glue)?,
                 _ => loops.site(self, pc, intrinsic, &mut glue)?,
             };
-            edits.push((pc, sequence))?;
+            edits.replace(pc, sequence)?;
         }
         self.splice(&edits)?;
         for (id, body) in &glue {
@@ -110,22 +128,22 @@ impl<'a> ImageLinker<'_, '_, 'a> {
     }
 
     /// As in Linux, a load that fails makes its function return 0.
-    fn packet_load_edits(&self) -> Fallible<Edits<'a>> {
-        let mut edits = Edits::new(self.memory());
+    fn packet_load_edits(&self) -> Result<Edits<'a>, ErrorKind> {
+        let mut edits = Edits::of(self.code);
         for &(pc, DecodedSlot { form, src, slot, .. }) in &self.packet_loads {
             let Semantics::PacketLoad { size, is_indexed } = form.meaning else { continue };
             let mut code = Sequence::new(self.memory());
             code.add(&[if is_indexed { copy(R2, src) } else { set(R2, 0) }, add(R2, slot.imm)])?;
             code.add(&[copy(R1, R6), set(R3, size.bytes() as i32), self.code.insts[pc]])?;
             code.when(R0, Condition::SLt, 0, &[set(R0, 0), Inst::Exit])?;
-            edits.push((pc, code))?;
+            edits.replace(pc, code)?;
         }
         Ok(edits)
     }
 
     /// Makes the edits, and moves all that refers to an instruction.
     #[inline(never)]
-    fn splice(&mut self, edits: &Edits) -> Fallible {
+    fn splice(&mut self, Edits { list: edits, .. }: &Edits) -> Fallible {
         if edits.is_empty() {
             return Ok(());
         }

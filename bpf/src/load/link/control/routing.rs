@@ -34,7 +34,7 @@ enum Guess {
 impl<'a> ImageLinker<'_, '_, 'a> {
     #[inline(never)]
     pub(super) fn routing_edits(&mut self) -> Result<Edits<'a>, ErrorKind> {
-        let mut edits = Edits::new(self.memory());
+        let mut edits = Edits::of(self.code);
         for id in self.code.functions.ids() {
             let function = &self.code.functions[id];
             let (pcs, insts) = (function.pcs(), self.code.insts_of(function));
@@ -55,7 +55,7 @@ impl<'a> ImageLinker<'_, '_, 'a> {
                     let by_name = [Inst::Call(self.helper(helper)?), Inst::Jump { target: Pc(4) }];
                     code.when(target, Condition::Eq, number as i32, &by_name)?;
                     code.add(&[inst])?;
-                    edits.push((pc, code))?;
+                    edits.replace(pc, code)?;
                 }
                 guesses.follow(inst, self.code)?;
             }

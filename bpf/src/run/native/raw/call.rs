@@ -46,8 +46,6 @@ pub(super) struct ActiveCall {
     signal: Shared<'static, Signal>,
     /// That of the state, which a callback reaches while the bridge has the instance borrowed.
     fuel: *const Cell<i64>,
-    /// No less than the host's [credit](HostCalls::credit), if the program uses the heap.
-    credit: Cell<u64>,
     fault: Cell<Option<Fault>>,
 }
 
@@ -61,14 +59,7 @@ impl ActiveCall {
         // SAFETY: only the lifetime changes.
         let signal = unsafe { transmute::<Shared<'_, Signal>, Shared<'static, Signal>>(signal) };
         let (instance, bridge) = (Cell::new(ptr::null_mut()), Cell::new(None));
-        ActiveCall {
-            instance,
-            bridge,
-            signal,
-            fuel,
-            credit: Cell::new(u64::MAX),
-            fault: Cell::new(None),
-        }
+        ActiveCall { instance, bridge, signal, fuel, fault: Cell::new(None) }
     }
 }
 
@@ -175,11 +166,7 @@ impl<'a> NativeInstance<'a> {
     /// See [`HostCalls::refuel`].
     #[inline]
     pub fn refuel(&self, host: &mut dyn HostCalls, overdraft: u64) -> Result<(), Trap> {
-        self.set_fuel(host.refuel(overdraft)?);
-        if self.plan().uses_heap {
-            self.active().credit.set(host.credit());
-        }
-        Ok(())
+        host.refuel(overdraft).map(|fuel| self.set_fuel(fuel))
     }
 
     /// Why the last call gave no result. The fault may have no place yet.
@@ -241,10 +228,12 @@ impl runtime::Host for ActiveCall {
     }
 
     fn is_cancelled(&self) -> bool {
+        !self.may_zero(0)
+    }
+
+    fn may_zero(&self, bytes: usize) -> bool {
         // SAFETY: State.
-        let overdraft = unsafe { &*self.fuel }.get().min(0).unsigned_abs();
-        let credit = self.credit.get().saturating_add(self.signal.allowance.refund());
-        self.signal.is_raised() || overdraft > credit
+        !self.signal.for_work(unsafe { &*self.fuel }.get(), bytes as u64).is_raised()
     }
 
     fn note_thrashing(&self, bytes: usize) {
@@ -252,11 +241,11 @@ impl runtime::Host for ActiveCall {
         let fuel = unsafe { &*self.fuel };
         let cost = bytes as u64 / BYTES_PER_FUEL;
         fuel.set(fuel.get().saturating_sub_unsigned(cost));
-        self.signal.allowance.spend(cost);
+        self.signal.tank.refund(cost);
     }
 
     fn may_thrash(&self) -> bool {
-        !self.signal.allowance.is_spent()
+        self.signal.tank.has_allowance()
     }
 
     fn trap(&self, trap: &runtime::Trap, backtrace: Backtrace<'_>) {
