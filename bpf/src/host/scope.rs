@@ -201,6 +201,12 @@ impl<'s> Scope<'s> {
         Ok(at)
     }
 
+    /// The fault `timeout` unless the run could pay for work on `len` bytes.
+    #[cfg(feature = "linux")]
+    pub(crate) fn check_fuel_for(&self, len: u64) -> Result<(), Trap> {
+        self.signal().for_work(self.guest.fuel(), len).check()
+    }
+
     /// Takes the fuel for work on `len` bytes. If that is long, and the run is to stop, it must not begin.
     pub(crate) fn pay_for(&mut self, len: u64) -> Result<(), Trap> {
         self.guest.spend(len / BYTES_PER_FUEL);

@@ -3,7 +3,7 @@
 use super::Platform;
 use super::errno::{Errno, Outcome, require};
 use crate::host::{Bytes, Call, ContextRef, DirectCall, EndedLoan, Helpers, Loan, MapId, MapRef};
-use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, Trap, linux_helper};
+use crate::model::{BYTES_PER_FUEL, EntryKind, Error, MapType, STEP, Trap, linux_helper};
 
 const NO_WAKEUP: u64 = 1;
 const FORCE_WAKEUP: u64 = 2;
@@ -86,10 +86,11 @@ fn output<C: Platform>(
 
 fn reserve<C>(call: &mut Call<C>, map: MapId, len: u64, flags: u64) -> Result<Option<Loan>, Trap> {
     // Whoever reads the ring has to clear the record.
-    if len < map.definition.max_entries.into() {
-        call.scope.pay_for(len)?;
+    if (STEP as u64..map.definition.max_entries.into()).contains(&len) {
+        call.scope.check_fuel_for(len)?;
     }
     let record = if flags == 0 { call.scope.maps()?.reserve(map.index, len)? } else { None };
+    call.scope.pay_for(if record.is_some() { len } else { 0 })?;
     #[allow(unsafe_code)]
     // SAFETY: the record is this call's until it is committed, which ends the loan first.
     record.map(|record| unsafe { call.scope.lend(record, true) }).transpose()

@@ -143,10 +143,66 @@ fn scanning_a_deep_stack_for_each_few_objects_is_paid_for() {
          }
          u64 entry(void) { return down(5000); }",
     );
-    let program = metered(&image, &Helpers::<()>::new(&System), Engine::Fast);
-    let mut instance = instantiate(&program, &limits().gc_stress(0).heap(1 << 20).fuel(300_000));
-    assert_eq!(instance.run(&mut []).map_err(|it| it.kind()), Err(FaultKind::Timeout));
-    // The stack has at least 80,000 bytes, and the fuel and the allowance together pay for 4,800,000.
-    let collections = instance.stats().collections;
-    assert!((10..100).contains(&collections), "{collections}");
+    for engine in [Engine::Opt, Engine::Fast] {
+        let program = metered(&image, &Helpers::<()>::new(&System), engine);
+        let mut instance =
+            instantiate(&program, &limits().gc_stress(0).heap(1 << 20).fuel(300_000));
+        assert_eq!(instance.run(&mut []).map_err(|it| it.kind()), Err(FaultKind::Timeout));
+        // The stack has at least 80,000 bytes, and the allowance pays for 2,400,000.
+        let collections = instance.stats().collections;
+        assert!((3..70).contains(&collections), "{collections} on {engine:?}");
+    }
+}
+
+/// Calls that allocate under a stack of 500 KB, and then add to a list if they are to `hoard`.
+fn deep_calls(hoard: bool, heap: usize, engine: Engine) -> impl Iterator<Item = Option<u64>> {
+    let image = compile_c(&format!(
+        "struct node {{ struct node *next; u64 words[900]; }} *volatile head;
+         void *volatile garbage;
+         static __attribute__((noinline)) u64 down(u64 depth) {{
+             volatile u64 own[60];
+             own[depth % 60] = 1;
+             if (depth) return down(depth - 1) & own[depth % 60];
+             for (int i = 0; i < 200; i++) if (garbage = NULL, !(garbage = gc_try_alloc(1000))) return 0;
+             return 1;
+         }}
+         u64 entry(void) {{
+             struct node *node = down(1000) ? gc_try_new(struct node) : NULL;
+             if (!node) {{ head = NULL; return 0; }}
+             if ({hoard}) node->next = head, head = node;
+             return 1;
+         }}",
+        hoard = u8::from(hoard)
+    ));
+    let program = metered(&image, &Helpers::<()>::new(&System), engine);
+    let mut instance = instantiate(&program, &limits().gc_stress(0).heap(heap).fuel(70_000));
+    std::iter::repeat_with(move || instance.run(&mut []).ok())
+}
+
+#[test]
+fn a_deep_stack_neither_starves_a_full_heap_nor_costs_a_roomy_one() {
+    for engine in [Engine::Opt, Engine::Fast] {
+        assert!(deep_calls(true, 1 << 20, engine).take(400).any(|it| it == Some(0)), "{engine:?}");
+        assert!(deep_calls(false, 64 << 20, engine).take(5).all(|it| it == Some(1)), "{engine:?}");
+    }
+}
+
+#[test]
+fn questions_for_room_do_not_get_routine_collections_refused() {
+    let image = compile_c(
+        "struct node { struct node *next; u64 words[100]; } *volatile head, *volatile garbage;
+         static void add(int count) { while (count--) { struct node *node = gc_new(struct node); node->next = head, head = node; } }
+         u64 entry(void) {
+             add(200);
+             for (int i = 0; i < 60; i++) garbage = gc_alloc(8), gc_available();
+             for (int i = 0; i < 3000; i++) garbage = gc_alloc(800), add(i % 50 == 0);
+             return 1;
+         }",
+    );
+    for engine in [Engine::Opt, Engine::Interp] {
+        let program = metered(&image, &Helpers::<()>::new(&System), engine);
+        let mut instance =
+            instantiate(&program, &limits().gc_stress(0).heap(2 << 20).fuel(1_000_000));
+        assert_eq!(instance.run(&mut []).map_err(|it| it.kind()), Ok(1), "{engine:?}");
+    }
 }

@@ -152,8 +152,8 @@ impl Nursery {
             _ => size / 2,
         };
         let prompt = allocated * usual / copying.max(1);
-        let ideal = thrifty.min(prompt).min(bound).max((4 * roots).min(LARGEST)).max(roots);
-        self.resize(source, ideal.max(INITIAL).min(2 * size));
+        let ideal = thrifty.min(prompt).min(bound).max((4 * roots).min(LARGEST));
+        self.resize(source, ideal.max(INITIAL).min(2 * size).max(roots));
     }
 
     /// The size of the block that `open` asks for under `limit`.

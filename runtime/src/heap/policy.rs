@@ -34,11 +34,9 @@ impl Heap<'_> {
         }
         if !self.extend_nursery(extent, need) {
             // An empty nursery did not help a request that was refused, so it would not help this.
-            let is_hopeless = !is_essential && self.is_futile(need);
-            // Under a deep stack, it is as long a pause as those that may be stopped.
-            let is_unpaid = self.unpaid_roots(stack) != 0 && !stack.may_thrash();
-            let is_full = self.nursery.room() < extent;
-            if self.nursery.bytes() != 0 && (is_full || !(is_hopeless || is_unpaid)) {
+            let is_hopeless =
+                !is_essential && self.is_futile(need) && extent <= self.nursery.room();
+            if self.nursery.bytes() != 0 && !is_hopeless && self.may_scan_roots(stack) {
                 self.pause(stack, self.routine_task());
             }
             let is_met = self.extend_nursery(extent, need)
@@ -180,11 +178,19 @@ impl Heap<'_> {
         self.make_long_pause(stack, Task::Finish(Cause::Refusal))
     }
 
+    /// Under a deep stack, any pause is as long as those that a call may be unable to pay for.
+    fn may_scan_roots(&self, stack: &Stack<'_>) -> bool {
+        stack.may_thrash() || self.unpaid_roots(stack) == 0
+    }
+
     /// Tells whether the pause ran to its end. If it did not, and the call goes on, a collection is to be forced.
     fn make_long_pause(&mut self, stack: &mut Stack<'_>, task: Task) -> Result<bool, Trap> {
         // Without the barrier's buffer a pause cannot stop, so it is stopped before it begins.
         if stack.may_thrash()
-            || !self.starvation.is_refusing() && self.config.barriers && self.open_buffers()
+            || self.may_scan_roots(stack)
+                && !self.starvation.is_refusing()
+                && self.config.barriers
+                && self.open_buffers()
         {
             self.pause(stack, task);
             if self.cycle.phase == Phase::Idle {
@@ -248,9 +254,10 @@ impl Heap<'_> {
         let is_affordable = self.bytes_to_collect() <= budget || !self.config.barriers;
         let is_nursery_first = !is_affordable || self.has_garbage_at_most(SLACK);
         if self.sure_room() < wanted && is_nursery_first && self.nursery.bytes() > SLACK {
-            let before = self.stats.total_pause_work;
+            // The pause itself tells the host of the roots.
+            let told = self.stats.total_pause_work + self.unpaid_roots(stack) as u64;
             self.pause(stack, Task::Nursery);
-            stack.charge_allowance((self.stats.total_pause_work - before) as usize);
+            stack.charge_allowance(self.stats.total_pause_work.saturating_sub(told) as usize);
         }
         if self.sure_room() < wanted && !self.has_garbage_at_most(SLACK) {
             if is_affordable {

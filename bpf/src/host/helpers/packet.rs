@@ -8,7 +8,7 @@ use super::direct::sealed::Argument;
 use super::{Bytes, BytesMut, ContextRef};
 use crate::host::PacketBounds;
 use crate::host::input::RunningInput;
-use crate::model::{BYTES_PER_FUEL, DirectFrame, FaultKind, Parameter, Signal, Trap};
+use crate::model::{BYTES_PER_FUEL, DirectFrame, FaultKind, Parameter, STEP, Signal, Trap};
 
 /// The entry's context as the argument of a [direct helper](crate::Helpers::add_direct) that may resize its
 /// packet. Anything else there is a `bad pointer`.
@@ -54,7 +54,7 @@ impl PacketMut<'_> {
     #[inline(always)]
     fn pay_for(&self, len: usize) -> &Signal {
         self.frame.fuel.update(|fuel| fuel.saturating_sub_unsigned(len as u64 / BYTES_PER_FUEL));
-        self.signal
+        if len > STEP { self.signal.for_work(self.frame.fuel.get(), 0) } else { self.signal }
     }
 
     /// Copies the bytes `from` of the buffer to the offset `to`. That takes fuel, and can be cancelled.

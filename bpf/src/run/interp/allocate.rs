@@ -97,9 +97,14 @@ impl InterpState<'_> {
         let is_known = self.is_settled(SLACK) && self.heap.top - self.heap.survivors <= SLACK;
         if room(self) < wanted && !is_known && self.may_thrash() {
             self.collect();
-            self.note_thrashing(self.heap.top);
+            self.note_thrashing(self.traced_words());
         }
         room(self)
+    }
+
+    /// The words that the last collection has looked at: the objects that it kept, and the callers' registers.
+    fn traced_words(&self) -> usize {
+        self.heap.top + size_of_val(&*self.roots.callers) / 16
     }
 
     fn may_thrash(&self) -> bool {
@@ -123,7 +128,7 @@ impl InterpState<'_> {
     fn grow(&mut self, words: usize) -> Result<(), Trap> {
         let (live, capacity) = (self.heap.top, self.heap.capacity());
         let least = live + self.margin() + words;
-        let wanted = (least + live.max(MIN_GROWTH)).min(self.max_words);
+        let wanted = (least + self.traced_words().max(MIN_GROWTH)).min(self.max_words);
         if least > wanted {
             return Err(OutOfMemory.into());
         }
@@ -174,8 +179,8 @@ impl InterpState<'_> {
         // Even with no collection, the allocator may have more to give than it had.
         let grown = self.grow(self.words_needed(shape));
         if collects && self.heap.capacity() == capacity {
-            // What it has freed was paid for when that was allocated.
-            self.note_thrashing(self.heap.top.saturating_sub(before - self.heap.top));
+            // What it has freed was paid for when that was allocated. A heap that can grow frees more than this.
+            self.note_thrashing(self.traced_words().saturating_sub(2 * (before - self.heap.top)));
         }
         self.cancel.signal().check()?;
         // Only growth closes the reserve. A few free words would be gone again at the next frame.

@@ -213,6 +213,12 @@ impl Run<'_, '_> {
         Ok(())
     }
 
+    /// Pays for what helpers and collections have done.
+    fn pay_owed(&mut self) -> Result<(), Trap> {
+        let owed = core::mem::take(&mut self.state.owed_fuel);
+        self.spend(owed)
+    }
+
     /// The context is the first of the call's loans, and its packet the second.
     fn lend_input(&mut self, layout: &ContextLayout, loans: EntryLoans) -> Result<(), Trap> {
         let [first, second, ..] = Reg::ARGUMENTS;
@@ -242,6 +248,7 @@ impl Run<'_, '_> {
     fn start(&mut self, function: FunctionId) -> Result<u64, Trap> {
         let frame = self.new_frame(function)?;
         self.set(Reg::FRAME, frame);
+        self.pay_owed()?;
         self.execute()
     }
 
@@ -271,6 +278,7 @@ impl Run<'_, '_> {
                     let bits = value.bits.wrapping_add_signed(offset.into());
                     self.set(dst, Value { bits, ..self.state.import(value) });
                     self.state.end_scope();
+                    self.pay_owed()?;
                 }
                 Inst::Continuation => {}
                 Inst::Load { size, signed, dst, base, offset } => {
@@ -294,8 +302,7 @@ impl Run<'_, '_> {
                 }
                 Inst::Call(callee) => {
                     next = self.call(callee)?.unwrap_or(next);
-                    let owed = core::mem::take(&mut self.state.owed_fuel);
-                    self.spend(owed)?;
+                    self.pay_owed()?;
                 }
                 Inst::Exit => match self.leave() {
                     Some(call) => next = Pc(call.0 + 1),
