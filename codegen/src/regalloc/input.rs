@@ -153,6 +153,7 @@ pub struct VEdge {
 
 #[derive(Clone, Copy, Debug)]
 pub struct VInst {
+    /// They may be in any order, but the allocator is quickest where a result comes first.
     pub operands: IxRange,
     /// Destroyed after the uses are read. A fixed definition may be among them.
     pub clobbers: RegSet,
@@ -275,6 +276,11 @@ pub enum Constraint {
 }
 
 impl Constraint {
+    #[inline]
+    pub(super) fn is_fixed(self) -> bool {
+        matches!(self, Self::Fixed(_))
+    }
+
     /// The use that a two-address definition overwrites, or the first of two that it may.
     #[inline]
     pub(super) fn reused(self) -> Option<u8> {

@@ -9,16 +9,16 @@
 //! interval. That may cost a needless store, and it bounds the width.
 //!
 //! ```text
-//! b0: a = ...      a        lane 0: a
-//! b1: b = f(a)     | b      lane 2: b, then c
+//! b0: a = ...      a        lane 4: a
+//! b1: b = f(a)     | b      lane 6: b, then c
 //! b2: use b          |
-//! b3: c = ...      c        live in: b1 {0}, b2 {2}, b4 {2}
+//! b3: c = ...      c        live in: b1 {4}, b2 {6}, b4 {6}
 //! b4: use c        |
 //! ```
 //!
 //! The fast tier's intervals cannot serve here: they are of the IR's values, and are not exact.
 
-use stillpoint_mem::{Arena, ArenaVec, Fallible, Lists, Table, Vec};
+use stillpoint_mem::{Arena, ArenaVec, Fallible, Lists, Table, Vec, in_range};
 
 use super::flow::BlockGraph;
 use super::{Constraint, Role, VFunction, VOperand, VOrigin, VReg};
@@ -26,15 +26,17 @@ use super::{Constraint, Role, VFunction, VOperand, VOrigin, VReg};
 /// The most lanes of one class that values other than roots may take.
 const TRACKED: u32 = if cfg!(test) { 24 } else { 256 };
 
-/// A function may have more blocks than this, or more lanes of one class, but not both.
+/// A function may have more blocks or pairs of edges than this, or more lanes of one class, but not both.
 const WIDEST: usize = 1024;
 
-/// The lane of a value that has not been defined or used yet, and of every constant.
-const UNSEEN: u32 = u32::MAX - 2;
-/// The lane of a value that never leaves its block.
-const LOCAL: u32 = u32::MAX;
-/// The lane of a value that is taken to be live in its whole interval.
-const UNTRACKED: u32 = u32::MAX - 1;
+// The values that have no lane of their own share these, so that every value can be looked up alike.
+/// That of a value that never leaves its block. No set has it.
+const LOCAL: u32 = 0;
+/// That of a value that is taken to be live in its whole interval. Every block starts with it.
+pub const UNTRACKED: u32 = 1;
+/// That of a value that has not been defined or used yet, and of every constant. No set has it.
+const UNSEEN: u32 = 2;
+const FIRST_LANE: u32 = 4;
 
 /// The coarse interval of a value. Constants have none.
 #[derive(Clone, Copy)]
@@ -58,7 +60,8 @@ impl LiveRange {
     /// Whether the value is live at a point inside its interval, given the lanes that are.
     #[inline]
     pub fn is_among(&self, live_out: &Lanes) -> bool {
-        has(live_out, self.lane) || self.lane == UNTRACKED
+        let lane = self.lane as usize;
+        in_range(live_out.get(lane / WORD)) >> (lane % WORD) & 1 != 0
     }
 }
 
@@ -84,11 +87,6 @@ pub const WORD: usize = if cfg!(test) { 16 } else { 64 };
 /// A set of lanes.
 pub type Lanes = [u64];
 
-#[inline]
-fn has(lanes: &Lanes, lane: u32) -> bool {
-    lanes.get(lane as usize / WORD).is_some_and(|word| word >> (lane as usize % WORD) & 1 != 0)
-}
-
 /// How many of `lanes` belong to each class.
 #[inline]
 pub fn count_by_class(lanes: &Lanes) -> [u32; 2] {
@@ -101,7 +99,17 @@ pub fn count_by_class(lanes: &Lanes) -> [u32; 2] {
             counts[1] += (word & !EVEN).count_ones();
         }
     }
-    counts
+    [counts[0], counts[1] - (lanes[0] >> UNTRACKED & 1) as u32]
+}
+
+/// What an instruction asks for. Most are *plain*: their uses are early, and no register is fixed or destroyed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// Plain, with only uses.
+    Uses,
+    /// Plain, with one definition and then only uses.
+    Result,
+    Constrained,
 }
 
 /// A function with its graph and its liveness: what every later phase reads.
@@ -115,9 +123,9 @@ pub struct Liveness<'s> {
     pub incoming: &'s [VReg],
     /// In the order of the blocks. A block may list a value more than once.
     pub exposed: Vec<'s, ExposedUse>,
-    /// Whether each instruction has more to it than uses, and one definition, in registers of the allocator's
-    /// choice.
-    pub constrained: &'s [bool],
+    /// One for each instruction.
+    pub shapes: &'s [Shape],
+    pub safepoints: usize,
     /// The words in a set of lanes.
     pub width: usize,
     live_in: &'s mut Lanes,
@@ -137,17 +145,21 @@ impl<'s> Liveness<'s> {
             exposed: Vec::with_capacity(function.insts.len() * 2 / 3, arena.memory())?,
             open_loops: scratch.vec(),
             incoming: arena.vec(),
-            has_safepoint: false,
+            safepoints: 0,
         };
-        let constrained = arena.slice(function.insts.len(), false)?;
-        scan.scan(&flow, constrained, &scratch)?;
+        let shapes = arena.slice(function.insts.len(), Shape::Constrained)?;
+        scan.scan(&flow, shapes, &scratch)?;
         let (tracked, lanes) = scan.assign_lanes(arena, &scratch)?;
-        if function.blocks.len().min(lanes / 2) > WIDEST {
+        if function.blocks.len().max(function.edges.len() / 2).min(lanes) > WIDEST {
             return Ok(None);
         }
-        let RangeScan { ranges, exposed, incoming, .. } = scan;
-        let (function, incoming, width) = (*function, incoming.into_slice(), lanes.div_ceil(WORD));
+        let RangeScan { ranges, exposed, incoming, safepoints, globals, .. } = scan;
+        let (function, incoming) = (*function, incoming.into_slice());
+        let width = (FIRST_LANE as usize + 2 * lanes).div_ceil(WORD);
         let live_in = arena.slice(width * function.blocks.len(), 0)?;
+        if tracked.len() < globals.len() {
+            live_in.iter_mut().step_by(width).for_each(|first| *first = 1 << UNTRACKED);
+        }
         let mut this = Self {
             function,
             flow,
@@ -155,7 +167,8 @@ impl<'s> Liveness<'s> {
             tracked,
             incoming,
             exposed,
-            constrained,
+            shapes,
+            safepoints,
             width,
             live_in,
         };
@@ -167,16 +180,16 @@ impl<'s> Liveness<'s> {
     fn solve(&mut self, scratch: &Arena<'_>) -> Fallible {
         let (width, count) = (self.width, self.function.blocks.len());
         let defined = scratch.slice(self.live_in.len(), 0u64)?;
-        let insert = |sets: &mut Lanes, block: u32, lane: u32| {
-            sets[block as usize * width + lane as usize / WORD] |= 1 << (lane as usize % WORD);
+        let insert = |sets: &mut Lanes, block: u32, lane: u32, is_member: bool| {
+            let (word, bit) = (lane as usize / WORD, lane as usize % WORD);
+            sets[block as usize * width + word] |= u64::from(is_member) << bit;
         };
         for range in self.tracked.iter().map(|&value| &self.ranges[value]) {
-            insert(defined, range.block, range.lane);
+            insert(defined, range.block, range.lane, true);
         }
         for &ExposedUse { value, block, .. } in self.exposed.iter() {
-            if self.ranges[value].lane < UNSEEN {
-                insert(self.live_in, block, self.ranges[value].lane);
-            }
+            let lane = self.ranges[value].lane;
+            insert(self.live_in, block, lane, lane >= FIRST_LANE);
         }
         // One backward sweep settles acyclic code. The latches that it changed then flood their
         // loops, outermost first, so that a deep nest takes no sweep for each level.
@@ -212,7 +225,7 @@ impl<'s> Liveness<'s> {
         self.live_in[block * self.width + word]
     }
 
-    /// Whether `value`, which is no constant, is live on the way into `block`.
+    /// Whether `value` is live on the way into `block`. No constant is.
     #[inline]
     pub fn is_live_in(&self, value: VReg, block: usize) -> bool {
         self.live_into(block)(value)
@@ -225,7 +238,7 @@ impl<'s> Liveness<'s> {
         move |value| {
             let range = &self.ranges[value];
             // Outside the interval, the lane is another value's.
-            range.is_among(lanes) && (range.block as usize) < block && start <= range.last
+            range.is_among(lanes) & ((range.block as usize) < block) & (start <= range.last)
         }
     }
 
@@ -245,20 +258,8 @@ impl<'s> Liveness<'s> {
     }
 }
 
-/// How much `operand` asks for. An instruction is constrained if its operands ask for more than one definition
-/// does.
-#[inline(always)]
-fn demand_of(operand: &VOperand) -> usize {
-    let timing = match operand.role {
-        Role::Use => 0,
-        Role::Def => 1,
-        Role::LateUse => 2,
-        Role::EarlyDef => 3,
-    };
-    if matches!(operand.constraint, Constraint::Fixed(_)) { 2 } else { timing }
-}
-
-/// The forward scan that finds the intervals. Meanwhile a [`LiveRange::lane`] indexes `globals`.
+/// The forward scan that finds the intervals. Meanwhile a [`LiveRange::lane`] is [`FIRST_LANE`] plus an index
+/// of `globals`.
 struct RangeScan<'a, 's, 't> {
     function: &'a VFunction<'a>,
     ranges: Table<'s, VReg, LiveRange>,
@@ -269,17 +270,12 @@ struct RangeScan<'a, 's, 't> {
     /// The header and last block of the loops around the current block, outermost first.
     open_loops: ArenaVec<'t, (u32, u32)>,
     incoming: ArenaVec<'s, VReg>,
-    has_safepoint: bool,
+    safepoints: usize,
 }
 
 impl RangeScan<'_, '_, '_> {
     #[inline(never)]
-    fn scan(
-        &mut self,
-        flow: &BlockGraph<'_>,
-        constrained: &mut [bool],
-        arena: &Arena<'_>,
-    ) -> Fallible {
+    fn scan(&mut self, flow: &BlockGraph<'_>, shapes: &mut [Shape], arena: &Arena<'_>) -> Fallible {
         let function = *self.function;
         for (index, data) in function.blocks.iter().enumerate() {
             let block = index as u32;
@@ -293,22 +289,28 @@ impl RangeScan<'_, '_, '_> {
                 self.note_definition(param, block, data.insts.start);
             }
             let insts =
-                function.insts[data.insts.range()].iter().zip(&mut constrained[data.insts.range()]);
-            for ((described, is_constrained), inst) in insts.zip(data.insts.start..) {
+                function.insts[data.insts.range()].iter().zip(&mut shapes[data.insts.range()]);
+            for ((described, shape), inst) in insts.zip(data.insts.start..) {
                 arena.step()?;
-                let mut demands = 0;
-                for operand in &function.operands[described.operands.range()] {
-                    demands += demand_of(operand);
+                let mut operands = &function.operands[described.operands.range()];
+                let mut found = Shape::Uses;
+                if let [result, uses @ ..] = operands
+                    && (result.role == Role::Def) & !result.constraint.is_fixed()
+                {
+                    self.note_definition(result.value, block, inst + 1);
+                    (operands, found) = (uses, Shape::Result);
+                }
+                let mut is_plain = described.safepoint.is_none() & described.clobbers.is_empty();
+                for &operand in operands {
+                    is_plain &= (operand.role == Role::Use) & !operand.constraint.is_fixed();
                     if operand.role.is_use() {
-                        self.note_use(*operand, block, inst)?;
+                        self.note_use(operand, block, inst)?;
                     } else {
                         self.note_definition(operand.value, block, inst + 1);
                     }
                 }
-                if demands > 1 || described.safepoint.is_some() || !described.clobbers.is_empty() {
-                    *is_constrained = true;
-                    self.has_safepoint |= described.safepoint.is_some();
-                }
+                self.safepoints += usize::from(described.safepoint.is_some());
+                *shape = if is_plain { found } else { Shape::Constrained };
             }
             for edge in function.edges_of(index) {
                 for &arg in function.list(edge.args) {
@@ -371,10 +373,10 @@ impl RangeScan<'_, '_, '_> {
             return Ok(());
         }
         if range.lane == LOCAL {
-            range.lane = self.globals.len() as u32;
+            range.lane = FIRST_LANE + self.globals.len() as u32;
             self.globals.push(GlobalValue { value, last_block: 0 })?;
         }
-        let global = &mut self.globals[range.lane as usize];
+        let global = &mut self.globals[(range.lane - FIRST_LANE) as usize];
         if global.last_block < block {
             global.last_block = block;
             // A value is needed all the way round each loop that it enters from outside.
@@ -388,7 +390,7 @@ impl RangeScan<'_, '_, '_> {
     }
 
     /// Colours the intervals by linear scan over whole blocks. Gives the values that got a lane,
-    /// and a bound on the lanes.
+    /// and the most lanes that one class has.
     fn assign_lanes<'s>(
         &mut self,
         arena: &'s Arena<'s>,
@@ -406,7 +408,7 @@ impl RangeScan<'_, '_, '_> {
                 let (range, kind) =
                     (&mut self.ranges[global.value], self.function.kind(global.value));
                 let class = kind.class() as usize;
-                let is_root = kind.is_reference() && self.has_safepoint;
+                let is_root = kind.is_reference() && self.safepoints != 0;
                 if !is_root && made[class] - free[class].len() as u32 >= TRACKED {
                     range.lane = UNTRACKED;
                     range.last = range.last.max(blocks[global.last_block as usize].insts.end - 1);
@@ -414,13 +416,13 @@ impl RangeScan<'_, '_, '_> {
                 }
                 range.lane = free[class].pop().unwrap_or_else(|| {
                     made[class] += 1;
-                    (made[class] - 1) * 2 + class as u32
+                    FIRST_LANE + (made[class] - 1) * 2 + class as u32
                 });
                 ending.push(global.last_block, range.lane)?;
                 tracked.push(global.value)?;
             }
             ending.of(block).try_for_each(|lane| free[lane as usize % 2].push(lane))?;
         }
-        Ok((tracked.into_slice(), 2 * made[0].max(made[1]) as usize))
+        Ok((tracked.into_slice(), made[0].max(made[1]) as usize))
     }
 }

@@ -96,7 +96,7 @@ fn decide<'o>(
     // Taking it out of the result would keep two copies on the stack.
     let mut found = Liveness::new(function, arena);
     let Some(liveness) = found.as_mut().map_err(|error| *error)? else { return Ok(false) };
-    let mut state = RegState::new(function, arena)?;
+    let mut state = RegState::new(liveness, arena)?;
     watched.iter().for_each(|&value| state[value].is_followed = true);
     let registers = out.slice(function.operands.len(), None)?;
     state = Walk::run(liveness, state, !watched.is_empty(), registers, plan)?;

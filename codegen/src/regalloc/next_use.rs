@@ -12,7 +12,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Table, Vec};
 
 use super::flow::BlockGraph;
-use super::liveness::{Lanes, LiveRange, Liveness, count_by_class};
+use super::liveness::{Lanes, LiveRange, Liveness, Shape, count_by_class};
 use super::state::{RegState, VRegState};
 use super::{Constraint, NEVER, Role, VFunction, VInst, VOperand, VReg};
 use crate::register::{Reg, RegSet};
@@ -40,7 +40,7 @@ impl NextUse {
     /// Whether this use at `position` lets go of the value. A constant that a loop keeps stays.
     #[inline]
     pub fn ends(self, value: &VRegState, position: u32) -> bool {
-        self.dies() && value.busy_until <= position
+        self.dies() & (value.busy_until <= position)
     }
 
     #[inline]
@@ -177,17 +177,17 @@ impl BackwardScan<'_, '_, '_, '_> {
         self.live = if around.is_some() { count_by_class(self.live_out) } else { [0, 0] };
         self.edge_args(block);
         self.needs = LoopPressure { pressure: self.live, ..LoopPressure::default() };
-        let (insts, constrained) =
-            (&function.insts[data.insts.range()], &self.liveness.constrained[data.insts.range()]);
+        let (insts, shapes) =
+            (&function.insts[data.insts.range()], &self.liveness.shapes[data.insts.range()]);
         let mut index = data.insts.end;
-        for (inst, &is_constrained) in insts.iter().zip(constrained).rev() {
+        for (inst, &shape) in insts.iter().zip(shapes).rev() {
             self.arena.step()?;
             index -= 1;
             let operands = &function.operands[inst.operands.range()];
-            if is_constrained {
+            if shape == Shape::Constrained {
                 self.constrained_inst(index, inst, operands)?;
             } else {
-                self.plain_inst(index, inst, operands)?;
+                self.plain_inst(index, inst, operands, shape == Shape::Result)?;
             }
         }
         for &param in function.list(data.params) {
@@ -246,29 +246,37 @@ impl BackwardScan<'_, '_, '_, '_> {
     #[inline(always)]
     fn mark_live(&mut self, value: VReg) -> (bool, &mut VRegState) {
         let status = &mut self.state[value];
-        let was_dead = core::mem::replace(&mut status.stamp, self.stamp) != self.stamp
-            && !self.ranges[value.index()].is_among(self.live_out);
-        if was_dead && !status.is_constant {
-            let class = status.kind.class() as usize;
-            self.live[class] += 1;
-            self.needs.pressure[class] = self.needs.pressure[class].max(self.live[class]);
-        }
+        let is_new = core::mem::replace(&mut status.stamp, self.stamp) != self.stamp;
+        let was_dead = is_new & !self.ranges[value.index()].is_among(self.live_out);
+        self.live[status.kind.class() as usize] += u32::from(was_dead & !status.is_constant);
         (was_dead, status)
     }
 
     #[inline(always)]
-    fn plain_inst(&mut self, index: u32, inst: &VInst, operands: &[VOperand]) -> Fallible {
+    fn note_pressure(&mut self, live: [u32; 2]) {
+        self.needs.pressure = [0, 1].map(|class| self.needs.pressure[class].max(live[class]));
+    }
+
+    #[inline(always)]
+    fn plain_inst(
+        &mut self,
+        index: u32,
+        inst: &VInst,
+        operands: &[VOperand],
+        has_result: bool,
+    ) -> Fallible {
         let first = inst.operands.start as usize;
-        let mut def = None;
-        for (position, operand) in operands.iter().enumerate() {
-            self.out.uses[first + position] = if operand.role == Role::Use {
-                self.usage(index, *operand)?
-            } else {
-                def = Some(operand);
-                self.definition(index, *operand)?
-            };
+        let (result, uses) = operands.split_at(has_result.into());
+        if let [result] = result {
+            self.out.uses[first] = self.definition(index, *result)?;
         }
-        def.into_iter().for_each(|def| self.propagate_hints(def, first, operands));
+        for (at, &operand) in (first + result.len()..).zip(uses) {
+            self.out.uses[at] = self.usage(index, VOperand { role: Role::Use, ..operand })?;
+        }
+        self.note_pressure(self.live);
+        if let [result] = result {
+            self.propagate_hints(result, first, operands);
+        }
         Ok(())
     }
 
@@ -290,15 +298,17 @@ impl BackwardScan<'_, '_, '_, '_> {
         for (position, &operand) in operands.iter().enumerate() {
             if operand.role == Role::Use {
                 self.out.uses[first + position] = self.usage(index, operand)?;
+                if let (Constraint::Fixed(reg), 1..) = (operand.constraint, self.weight) {
+                    self.state[operand.value].hint = Some(reg);
+                }
             }
         }
         // What is written early needs its register while all the inputs are still in theirs.
         let mut busy = self.live;
         for early in operands.iter().filter(|operand| operand.role == Role::EarlyDef) {
-            let class = self.state[early.value].kind.class() as usize;
-            busy[class] += 1;
-            self.needs.pressure[class] = self.needs.pressure[class].max(busy[class]);
+            busy[self.state[early.value].kind.class() as usize] += 1;
         }
+        self.note_pressure(busy);
         operands.iter().for_each(|def| self.propagate_hints(def, first, operands));
         Ok(())
     }
@@ -346,9 +356,6 @@ impl BackwardScan<'_, '_, '_, '_> {
         let next = NextUse(status.next_use | if dies { NextUse::DIES } else { 0 });
         if is_warm && !matches!(constraint, Constraint::Anywhere) {
             status.next_use = inst;
-            if let Constraint::Fixed(reg) = constraint {
-                status.hint = Some(reg);
-            }
         }
         let is_derived = status.is_derived;
         if dies & status.is_followed {

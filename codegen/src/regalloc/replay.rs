@@ -3,7 +3,7 @@
 use stillpoint_mem::{Arena, Fallible, ones};
 
 use super::VReg;
-use super::liveness::{Liveness, WORD};
+use super::liveness::{Liveness, UNTRACKED, WORD};
 use super::next_use::LiveEvent;
 
 /// Reads the lives of values back out of the liveness sets and the events.
@@ -31,7 +31,9 @@ impl<'a, 's> Replay<'a, 's> {
     pub fn enter(&mut self, block: usize, mut visit: impl FnMut(VReg) -> Fallible) -> Fallible {
         self.pass_lanes(block, |_| false, &mut |_| Ok(()))?;
         for (word, &lanes) in self.liveness.live_in(block).iter().enumerate() {
-            ones(lanes).try_for_each(|bit| visit(self.owners[WORD * word + bit]))?;
+            let mut owned =
+                ones(lanes).map(|bit| WORD * word + bit).filter(|&lane| lane != UNTRACKED as usize);
+            owned.try_for_each(|lane| visit(self.owners[lane]))?;
         }
         self.defined_at(block, visit)
     }

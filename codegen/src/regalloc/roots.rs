@@ -126,7 +126,7 @@ impl MapBuilder<'_, '_, '_> {
     #[inline]
     fn homes(&self, value: VReg) -> (Option<Reg>, Option<SpillSlot>) {
         let status = &self.state[value];
-        let is_stored = !status.dirty || status.spill == Spill::AtDefinition;
+        let is_stored = !self.state.is_dirty(value) || status.spill == Spill::AtDefinition;
         (status.reg, is_stored.then(|| self.slots.of(value)))
     }
 

@@ -2,16 +2,20 @@
 //!
 //! Between instructions a live value is in at most one register. If it is in none, or is not
 //! *dirty*, its slot holds it. So the registers alone describe a point, however much is live there.
+//!
+//! A saved state is a plain copy of the registers. Neighbouring points mostly agree, so whatever compares two
+//! states looks only at the registers that [differ](RegState::shared_with).
 
 use core::ops::{Index, IndexMut};
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table, Vec};
 
-use super::{NEVER, VFunction, VOrigin, VReg, VType};
+use super::liveness::Liveness;
+use super::{NEVER, VOrigin, VReg, VType, ValueInfo};
 use crate::register::{Reg, RegSet};
 
-/// About how many registers a block has saved, where it starts, where it ends and at its safepoints.
-const SAVED_PER_BLOCK: usize = 12;
+/// The values in the registers of one class. A vacant register has the last that was there.
+type Bank = [VReg; Reg::COUNT / 2];
 
 /// One value. The phases share a record, so that an operand costs one lookup.
 #[derive(Clone, Copy, Default)]
@@ -36,8 +40,8 @@ pub struct VRegState {
     pub stamp: u32,
 
     pub reg: Option<Reg>,
-    /// It has not been stored on every path to here.
-    pub dirty: bool,
+    /// It is dirty, and has been pushed out of its register. See [`RegState::is_dirty`].
+    pub is_unstored: bool,
 
     /// The register that it is defined in. A parameter may have none.
     pub def_reg: Option<Reg>,
@@ -61,7 +65,7 @@ impl VRegState {
     /// Whether stack maps must list the value while it is live.
     #[inline]
     pub fn is_root(&self) -> bool {
-        self.kind.is_reference() && !self.is_constant
+        self.kind.is_reference() & !self.is_constant
     }
 }
 
@@ -70,16 +74,26 @@ impl VRegState {
 pub struct SavedRegs {
     pub regs: RegSet,
     pub dirty: RegSet,
-    /// Where their values start in the pool.
+    /// Where their banks start in the pool.
     start: u32,
+}
+
+impl SavedRegs {
+    /// How many banks it takes to reach the last of the registers.
+    #[inline]
+    fn banks(self) -> usize {
+        self.regs.last().map_or(0, |last| last.class() as usize + 1)
+    }
 }
 
 pub struct RegState<'s> {
     values: Table<'s, VReg, VRegState>,
     /// The registers in which some value resides.
     pub occupied: RegSet,
-    holders: &'s mut [VReg; Reg::COUNT],
-    pool: Vec<'s, VReg>,
+    /// Those of them whose value has not been stored on every path to here.
+    pub dirty: RegSet,
+    holders: &'s mut [Bank; 2],
+    pool: Vec<'s, Bank>,
 }
 
 impl Index<VReg> for RegState<'_> {
@@ -100,23 +114,26 @@ impl IndexMut<VReg> for RegState<'_> {
 
 impl<'s> RegState<'s> {
     #[inline(never)]
-    pub fn new(function: &VFunction<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+    pub fn new(
+        Liveness { function, safepoints, .. }: &Liveness,
+        arena: &'s Arena<'s>,
+    ) -> Fallible<Self> {
         let blank = VRegState { next_use: NEVER, ..VRegState::default() };
         let values = arena.slice(function.values.len(), blank)?;
-        // Most values are plain numbers, as the blank is.
-        for (status, info) in values.iter_mut().zip(function.values) {
-            if (info.kind, info.origin) != (blank.kind, VOrigin::Defined) {
-                status.kind = info.kind;
-                status.is_constant = matches!(info.origin, VOrigin::Constant);
-                status.is_derived = matches!(info.origin, VOrigin::Derived(_));
-                status.is_followed = status.is_root();
-            }
+        for (status, &ValueInfo { kind, origin }) in values.iter_mut().zip(function.values) {
+            let is_constant = matches!(origin, VOrigin::Constant);
+            (status.kind, status.is_constant) = (kind, is_constant);
+            status.is_derived = matches!(origin, VOrigin::Derived(_));
+            status.is_followed = status.is_root();
         }
+        // A state is saved at the end of each block and at the start of each join.
+        let saves = function.blocks.len() * 3 / 2 + safepoints;
         Ok(RegState {
             values: Table::new(values),
             occupied: RegSet::EMPTY,
-            holders: &mut arena.slice(1, [VReg(0); Reg::COUNT])?[0],
-            pool: Vec::with_capacity(SAVED_PER_BLOCK * function.blocks.len(), arena.memory())?,
+            dirty: RegSet::EMPTY,
+            holders: &mut arena.slice(1, [[VReg(0); _]; 2])?[0],
+            pool: Vec::with_capacity(saves, arena.memory())?,
         })
     }
 
@@ -128,34 +145,49 @@ impl<'s> RegState<'s> {
     /// The value in `reg`, or the last that was.
     #[inline]
     pub fn holder(&self, reg: Reg) -> VReg {
-        self.holders[reg.index()]
+        self.holders.as_flattened()[reg.index()]
+    }
+
+    /// Whether `value` has not been stored on every path to here.
+    #[inline]
+    pub fn is_dirty(&self, value: VReg) -> bool {
+        self[value].reg.map_or(self[value].is_unstored, |reg| self.dirty.contains(reg))
+    }
+
+    /// Makes `value` reside in `reg`, and gives its record.
+    #[inline]
+    fn occupy(&mut self, value: VReg, reg: Reg) -> &mut VRegState {
+        debug_assert!(!self.occupied.contains(reg) && self[value].reg.is_none());
+        self.holders.as_flattened_mut()[reg.index()] = value;
+        self.occupied.insert(reg);
+        let status = &mut self[value];
+        status.reg = Some(reg);
+        status
     }
 
     #[inline]
     pub fn assign(&mut self, value: VReg, reg: Reg) {
-        debug_assert!(!self.occupied.contains(reg) && self[value].reg.is_none());
-        self.holders[reg.index()] = value;
-        self.occupied.insert(reg);
-        self[value].reg = Some(reg);
+        let is_dirty = core::mem::take(&mut self.occupy(value, reg).is_unstored);
+        self.dirty.insert_if(is_dirty, reg);
     }
 
     /// As `assign`, for a value that is not in its slot yet.
     #[inline]
     pub fn define(&mut self, value: VReg, reg: Reg) -> &VRegState {
-        debug_assert!(!self.occupied.contains(reg) && self[value].reg.is_none());
-        self.holders[reg.index()] = value;
-        self.occupied.insert(reg);
-        let status = &mut self[value];
-        (status.reg, status.def_reg, status.dirty) = (Some(reg), Some(reg), true);
+        self.dirty.insert(reg);
+        let status = self.occupy(value, reg);
+        status.def_reg = Some(reg);
         status
     }
 
     /// Takes the value out of `reg`. If it is dirty, it needs another register or a store.
     #[inline]
     pub fn unassign(&mut self, reg: Reg) -> VReg {
-        let value = self.holder(reg);
+        let (value, is_dirty) = (self.holder(reg), self.dirty.contains(reg));
         self.occupied.remove(reg);
-        self[value].reg = None;
+        self.dirty.remove(reg);
+        let status = &mut self[value];
+        (status.reg, status.is_unstored) = (None, is_dirty);
         value
     }
 
@@ -163,10 +195,10 @@ impl<'s> RegState<'s> {
     #[inline]
     pub fn release(&mut self, regs: RegSet) {
         for reg in regs & self.occupied {
-            let status = &mut self.values[self.holders[reg.index()]];
-            (status.reg, status.dirty) = (None, false);
+            self.values[self.holders.as_flattened()[reg.index()]].reg = None;
         }
         self.occupied -= regs;
+        self.dirty -= regs;
     }
 
     /// The members of `regs` whose values `test` accepts.
@@ -178,34 +210,40 @@ impl<'s> RegState<'s> {
     /// Saves the state of `regs`, which are occupied.
     #[inline(never)]
     pub fn save(&mut self, regs: RegSet) -> Fallible<SavedRegs> {
-        let mut snapshot = SavedRegs { regs, dirty: RegSet::EMPTY, start: self.pool.len() as u32 };
-        for reg in regs {
-            let value = self.holder(reg);
-            self.pool.push(value)?;
-            snapshot.dirty.insert_if(self[value].dirty, reg);
-        }
+        let snapshot = SavedRegs { regs, dirty: self.dirty & regs, start: self.pool.len() as u32 };
+        self.holders[..snapshot.banks()].iter().try_for_each(|&bank| self.pool.push(bank))?;
         Ok(snapshot)
+    }
+
+    /// The registers that have the same value now as in `snapshot`.
+    #[inline(never)]
+    pub fn shared_with(&self, snapshot: SavedRegs) -> RegSet {
+        let saved = &self.pool[snapshot.start as usize..][..snapshot.banks()];
+        let equal = saved.iter().zip(&*self.holders).rfold(0, |equal, (then, now)| {
+            let bits = (0..now.len()).map(|i| if then[i] == now[i] { 1 << i } else { 0 });
+            equal << now.len() | bits.fold(0, |all, bit| all | bit)
+        });
+        RegSet::from_bits(equal) & snapshot.regs & self.occupied
     }
 
     /// Makes `snapshot` the whole state.
     pub fn restore(&mut self, snapshot: SavedRegs) {
-        self.release(self.occupied);
-        for (reg, &value) in snapshot.regs.iter().zip(&self.pool[snapshot.start as usize..]) {
-            self.holders[reg.index()] = value;
-            let status = &mut self.values[value];
-            (status.reg, status.dirty) = (Some(reg), snapshot.dirty.contains(reg));
+        let shared = self.shared_with(snapshot);
+        self.release(self.occupied - shared);
+        for reg in snapshot.regs - shared {
+            self.occupy(self.saved(snapshot, reg), reg);
         }
-        self.occupied = snapshot.regs;
+        self.dirty = snapshot.dirty;
     }
 
-    /// The value in the register at `position` among those of `snapshot`.
+    /// The value that `snapshot` has in `reg`, which is one of its registers.
     #[inline]
-    pub fn saved(&self, snapshot: SavedRegs, position: usize) -> VReg {
-        self.pool[snapshot.start as usize + position]
+    pub fn saved(&self, snapshot: SavedRegs, reg: Reg) -> VReg {
+        self.pool[snapshot.start as usize + reg.class() as usize][usize::from(reg.number())]
     }
 
     #[inline]
-    pub fn contents(&self, snapshot: SavedRegs) -> impl Iterator<Item = (Reg, VReg)> {
-        snapshot.regs.iter().zip(self.pool[snapshot.start as usize..].iter().copied())
+    pub fn contents(&self, snapshot: SavedRegs) -> impl Iterator<Item = VReg> {
+        snapshot.regs.iter().map(move |reg| self.saved(snapshot, reg))
     }
 }

@@ -43,7 +43,7 @@ pub fn value_ranges<'s, 'o>(
             arena.step()?;
             let snapshot = trace[inst as usize];
             tracker.state.restore(snapshot);
-            changed.extend(tracker.state.contents(snapshot).map(|(_, value)| value))?;
+            changed.extend(tracker.state.contents(snapshot))?;
             while let Some(value) = changed.pop() {
                 if is_watched.contains(value) {
                     tracker.locate(value, inst)?;
@@ -58,7 +58,7 @@ pub fn value_ranges<'s, 'o>(
                     changed.push(value)?;
                 }
             }
-            let in_registers = tracker.state.contents(snapshot).map(|(_, value)| value);
+            let in_registers = tracker.state.contents(snapshot);
             changed.extend(in_registers.filter(|&value| tracker.open(value).is_some()))?;
         }
     }

@@ -95,6 +95,21 @@ fn dominators(targets: &[Vec<usize>]) -> Vec<usize> {
     (0..).zip(sets).map(|(block, set)| (set & !(1 << block) | 1u32).ilog2() as usize).collect()
 }
 
+/// Moves the last operand to the front if it is a definition, as selection has them.
+fn put_result_first(operands: &mut [VOperand]) {
+    if operands.last().is_some_and(|last| last.role == Role::Def) {
+        operands.rotate_right(1);
+        for operand in operands {
+            if let Constraint::Reuse(from)
+            | Constraint::ReuseEither(from)
+            | Constraint::Prefer(from) = &mut operand.constraint
+            {
+                *from += 1;
+            }
+        }
+    }
+}
+
 impl Generator {
     fn pick(&mut self, kind: VType) -> VReg {
         let of_kind = |value: &&VReg| self.program.values[value.index()].kind == kind;
@@ -174,6 +189,9 @@ impl Generator {
             2 if is_odd => (RegSet::of(&[Reg::R8, Reg::RBX]), None),
             _ => (RegSet::EMPTY, None),
         };
+        if self.rng.u32(0..4) != 0 {
+            put_result_first(&mut operands);
+        }
         self.program.push(&operands, clobbers, safepoint);
         for operand in operands.iter().filter(|operand| may_define && !operand.role.is_use()) {
             self.introduce(operand.value);

@@ -43,3 +43,15 @@ fn only_many_roots_through_many_blocks_are_declined() {
     assert!(is_taken(VType::Ref, 1024, 1025) && is_taken(VType::Ref, 1025, 1024));
     assert!(is_taken(VType::I64, 1025, 1025));
 }
+
+#[test]
+fn many_roots_through_the_many_edges_of_one_block_are_declined() {
+    let mut p = program::Program::new();
+    let values: std::vec::Vec<_> = (0..1025).map(|_| p.define(VType::Ref)).collect();
+    p.call();
+    p.branch(&[(1, &[][..]); 2050]);
+    p.block(program::ENTRY, &[]);
+    p.read(&values);
+    let arena = Arena::new(Memory::new(&Global));
+    assert!(super::allocate(&p.function(), &[], &arena).unwrap().is_none());
+}

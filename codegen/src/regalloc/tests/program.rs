@@ -89,8 +89,8 @@ impl Program {
     pub fn update(&mut self, input: VReg) -> VReg {
         let value = self.fresh(self.values[input.index()].kind);
         self.inst(&[
+            VOperand::write(value, Constraint::Reuse(1)),
             VOperand::read(input, Constraint::Reg),
-            VOperand::write(value, Constraint::Reuse(0)),
         ]);
         value
     }

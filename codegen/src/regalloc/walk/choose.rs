@@ -70,7 +70,7 @@ impl Walk<'_, '_, '_> {
     /// How little it would hurt to take `value` out of its register.
     pub(super) fn eviction_score(&self, value: VReg) -> u64 {
         // An invariant is stored outside the loop, so only its reload counts.
-        let needs_store = self.state[value].dirty && !self.is_invariant(value);
+        let needs_store = self.state.is_dirty(value) & !self.is_invariant(value);
         let cheapness = if self.state[value].is_constant { 4 } else { 2 - u64::from(needs_store) };
         (self.distance(value) + 1) * cheapness
     }

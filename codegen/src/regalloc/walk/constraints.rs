@@ -99,7 +99,10 @@ impl Walk<'_, '_, '_> {
             let status = &self.state[value];
             if self.is_dying(value) {
                 self.step.dropped.push(value)?;
-            } else if status.reg.is_none() && !status.is_constant && (status.dirty || !is_call) {
+            } else if status.reg.is_none()
+                && !status.is_constant
+                && (status.is_unstored || !is_call)
+            {
                 // After a call, loading a clean value is no dearer than moving it before.
                 let rank = self.eviction_score(value).min(u32::MAX.into());
                 self.step.ranked.push(!rank << 32 | u64::from(value.0))?;
@@ -145,9 +148,7 @@ impl Walk<'_, '_, '_> {
             }
         }
         while let Some(value) = self.step.dropped.pop() {
-            if state[value].reg.is_none() {
-                state[value].dirty = false;
-            }
+            state[value].is_unstored = false;
         }
         Ok(())
     }

@@ -4,7 +4,6 @@ use stillpoint_mem::Fallible;
 
 use super::super::state::SavedRegs;
 use super::{PlannedMove, SpillStore, Walk};
-use crate::register::RegSet;
 
 impl Walk<'_, '_, '_> {
     #[inline(never)]
@@ -51,9 +50,10 @@ impl Walk<'_, '_, '_> {
     /// Moves, loads and stores the values that stay live.
     fn carry_over(&mut self, block: usize, edge: usize, entry: SavedRegs) -> Fallible {
         let (point, target) = (edge as u32, self.function.edges[edge].target as usize);
-        let mut may_stay_dirty = RegSet::EMPTY;
-        for (position, reg) in entry.regs.iter().enumerate() {
-            let value = self.state.saved(entry, position);
+        let in_place = self.state.shared_with(entry);
+        let mut may_stay_dirty = entry.dirty & in_place;
+        for reg in entry.regs - in_place {
+            let value = self.state.saved(entry, reg);
             if self.is_param(value, target) {
                 continue;
             }
@@ -63,10 +63,9 @@ impl Walk<'_, '_, '_> {
             }
             self.add_move(point, value, from, reg)?;
         }
-        let is_live_in = self.liveness.live_into(target);
-        for from in self.exits[block].dirty - may_stay_dirty {
+        for from in self.state.dirty - may_stay_dirty {
             let value = self.state.holder(from);
-            if is_live_in(value) {
+            if self.liveness.is_live_in(value, target) {
                 let weight = self.edge_weight(block, target);
                 self.add_store(SpillStore { point, value, from, weight })?;
             }

@@ -186,9 +186,9 @@ impl Walk<'_, '_, '_> {
 
     /// Chooses `value` for a register, if there is room for its sort.
     fn consider(&mut self, value: VReg, id: usize, room: &mut RegBudget, calls: bool) -> Fallible {
-        let VRegState { reg, dirty, def_reg, mut avoid, is_constant, .. } = self.state[value];
+        let VRegState { reg, def_reg, mut avoid, is_constant, .. } = self.state[value];
         let registers = self.function.registers;
-        let mut chosen = Chosen { value, arrives_in: reg, dirty };
+        let mut chosen = Chosen { value, arrives_in: reg, dirty: self.state.is_dirty(value) };
         let is_chosen = if self.is_param(value, self.block) {
             (chosen.arrives_in, chosen.dirty) = (def_reg, true);
             let crosses = ((self.class_of(value) & registers.caller_saved) - avoid).is_empty();
@@ -237,8 +237,9 @@ impl Walk<'_, '_, '_> {
                     self.choose(value, self.class_of(value) - self.state.occupied, arrives_in);
                 self.state.assign(value, reg.expect("no more are chosen than there are registers"));
             }
+            self.state[value].reg.inspect(|&reg| self.state.dirty.insert_if(dirty, reg));
             let status = &mut self.state[value];
-            (status.hint, status.dirty) = (status.reg, dirty);
+            status.hint = status.reg;
             if status.is_constant {
                 status.busy_until = self.flow.loops[id].insts.end.max(status.busy_until);
             }

@@ -1,11 +1,15 @@
 //! The uses and definitions of one instruction.
 //!
 //! Most instructions find their uses in registers, and one ready for their result. They take the short way,
-//! through [`Walk::note_uses`] and [`Walk::ready_register`] alone. The rest go on to [`Walk::shuffle`], which
+//! through [`Walk::note_use`] and [`Walk::ready_register`] alone. The rest go on to [`Walk::shuffle`], which
 //! would make the same choices for those.
+
+use core::hint::select_unpredictable;
 
 use stillpoint_mem::Fallible;
 
+use super::super::liveness::Shape;
+use super::super::next_use::NextUse;
 use super::super::{Constraint, IxRange, Role, VOperand, VReg};
 use super::Walk;
 use super::step::InstRegs;
@@ -40,97 +44,70 @@ impl InstOperands<'_> {
 /// What a look at an instruction's uses has found.
 #[derive(Clone, Copy, Default)]
 struct Survey {
-    /// The registers of those that die.
+    /// The registers of the early uses that die, and of those that are read.
     expiring: RegSet,
-    /// The position of the last definition.
-    definition: Option<u32>,
+    locked: RegSet,
     /// Some use is in no register, or is the last to need a base.
     is_unsettled: bool,
 }
 
 impl Walk<'_, '_, '_> {
     #[inline(always)]
-    pub(super) fn allocate_inst(&mut self, range: IxRange, is_constrained: bool) -> Fallible {
+    pub(super) fn allocate_inst(&mut self, range: IxRange, shape: Shape) -> Fallible {
         let first = range.start as usize;
         let operands = InstOperands { list: &self.function.operands[range.range()], first };
-        let survey = self.note_uses(operands);
-        if !(is_constrained | survey.is_unsettled | self.is_tracing) {
-            let Some(position) = survey.definition.map(|position| position as usize) else {
+        if shape == Shape::Constrained {
+            return self.shuffle_constrained(operands);
+        }
+        let (result, uses) = operands.list.split_at((shape == Shape::Result).into());
+        let mut survey = Survey::default();
+        for (at, &operand) in (first + result.len()..).zip(uses) {
+            let early = VOperand { role: Role::Use, ..operand };
+            self.registers[at] = self.note_use(early, self.ahead.uses[at], &mut survey);
+        }
+        if !(survey.is_unsettled | self.is_tracing) {
+            let &[result] = result else {
                 self.state.release(survey.expiring);
                 return Ok(());
             };
-            if !self.ahead.uses[first + position].dies()
-                && let Some(reg) =
-                    self.ready_register(operands.list[position], first, survey.expiring)
+            if !self.ahead.uses[first].dies()
+                && let Some(reg) = self.ready_register(result, first, survey.expiring)
             {
                 self.state.release(survey.expiring);
-                self.registers[first + position] = Some(reg);
-                self.define(operands.list[position].value, reg);
+                self.registers[first] = Some(reg);
+                self.define(result.value, reg);
                 return Ok(());
             }
         }
-        if is_constrained {
-            self.shuffle_constrained(operands)
-        } else {
-            self.shuffle(operands, survey.definition, survey.is_unsettled)
-        }
+        self.step.sets = InstRegs::reading(survey.locked, survey.expiring);
+        self.shuffle(operands, shape == Shape::Result, survey.is_unsettled)
     }
 
-    /// Notes next uses, and has each use read the register that its value is in, if any.
+    /// Notes what follows a use, and marks its value if that dies. Gives the register that it can read, if any.
     #[inline(always)]
-    fn note_uses(&mut self, operands: InstOperands<'_>) -> Survey {
-        let (mut survey, position) = (Survey::default(), self.position);
-        let range = operands.first..operands.first + operands.list.len();
-        let (nexts, registers) = (&self.ahead.uses[range.clone()], &mut self.registers[range]);
-        for (index, ((operand, &next), register)) in
-            (0..).zip(operands.list.iter().zip(nexts).zip(registers))
+    fn note_use(&mut self, operand: VOperand, next: NextUse, survey: &mut Survey) -> Option<Reg> {
+        let VOperand { value, role, constraint } = operand;
+        let (status, position) = (&mut self.state[value], self.position);
+        let (is_early, is_read) = (role == Role::Use, !matches!(constraint, Constraint::Anywhere));
+        let (dies, reg) = (is_early & next.ends(status, position), status.reg);
+        let own = reg.map_or(RegSet::EMPTY, RegSet::from);
+        status.next_use = next.next_use().max(status.next_use);
+        status.stamp = select_unpredictable(dies, position + 1, status.stamp);
+        survey.expiring |= select_unpredictable(dies, own, RegSet::EMPTY);
+        if is_read {
+            status.busy_until = status.busy_until.max(position);
+            survey.locked |= if is_early { own } else { RegSet::EMPTY };
+        } else if status.is_constant {
+            // A constant that is only described needs no place.
+            return None;
+        }
+        survey.is_unsettled |= reg.is_none();
+        if next.base_dies()
+            && let Some(base) = self.function.base_of(value).filter(|_| is_early)
         {
-            let VOperand { value, role, constraint } = *operand;
-            if !role.is_use() {
-                survey.definition = Some(index);
-                continue;
-            }
-            let status = &mut self.state[value];
-            status.next_use = next.next_use().max(status.next_use);
-            let is_read = !matches!(constraint, Constraint::Anywhere);
-            match status.reg {
-                Some(reg) if is_read || !status.is_constant => {
-                    *register = Some(reg);
-                    survey.expiring.insert_if(next.ends(status, position), reg);
-                }
-                // A constant that is only described needs no place.
-                None if !is_read && status.is_constant => {}
-                _ => survey.is_unsettled = true,
-            }
-            if is_read {
-                status.busy_until = status.busy_until.max(position);
-            }
-            survey.is_unsettled |= next.base_dies();
+            (self.state[base].stamp, survey.is_unsettled) = (position + 1, true);
         }
-        survey
-    }
-
-    /// Prepares for moving values about: marks those that die, and locks the registers that are read.
-    #[inline(always)]
-    fn begin_shuffle(&mut self, operands: InstOperands<'_>) {
-        let (mut sets, position) = (InstRegs::default(), self.position);
-        for (index, VOperand { value, constraint, .. }) in operands.in_role(Role::Use) {
-            let (next, status) = (self.ahead.uses[index], &mut self.state[value]);
-            let dying = next.ends(status, position);
-            if dying {
-                status.stamp = position + 1;
-            }
-            if let Some(reg) = status.reg {
-                sets.locked.insert_if(!matches!(constraint, Constraint::Anywhere), reg);
-                sets.expiring.insert_if(dying, reg);
-            }
-            if next.base_dies()
-                && let Some(base) = self.function.base_of(value)
-            {
-                self.state[base].stamp = position + 1;
-            }
-        }
-        self.step.sets = sets;
+        reg
     }
 
     /// The register for `result`, if it needs no move and no eviction. The operands start at `first`.
@@ -163,25 +140,23 @@ impl Walk<'_, '_, '_> {
     fn shuffle(
         &mut self,
         operands: InstOperands<'_>,
-        definition: Option<u32>,
+        has_result: bool,
         is_unsettled: bool,
     ) -> Fallible {
-        let definition = definition.map(|position| position as usize);
         let mut is_lenient = false;
-        self.begin_shuffle(operands);
         if is_unsettled {
             is_lenient = self.load_uses(operands)?;
         }
-        if let Some(position) = definition {
-            self.tie_definition(operands, position)?;
+        if has_result {
+            self.tie_definition(operands, 0)?;
         }
         // Making room may have moved a value that is only described.
         if is_lenient || self.step.sets.has_moved() {
             self.locate_lenient_uses(operands)?;
         }
         self.start_inst()?;
-        if let Some(position) = definition {
-            let unused = self.place_definition(operands, position)?;
+        if has_result {
+            let unused = self.place_definition(operands, 0)?;
             self.state.release(unused);
         }
         Ok(())
@@ -190,7 +165,11 @@ impl Walk<'_, '_, '_> {
     /// As [`Self::shuffle`], for an instruction with any operands.
     #[inline(never)]
     fn shuffle_constrained(&mut self, operands: InstOperands<'_>) -> Fallible {
-        self.begin_shuffle(operands);
+        // Which registers are read and which expire is only known once the constraints are met.
+        let ignored = &mut Survey::default();
+        for (at, operand) in operands.iter().filter(|(_, operand)| operand.role.is_use()) {
+            self.registers[at] = self.note_use(operand, self.ahead.uses[at], ignored);
+        }
         let is_lenient = self.meet_constraints(operands)?;
         let definitions =
             || (0..operands.list.len()).filter(|&at| !operands.list[at].role.is_use());

@@ -42,10 +42,9 @@ impl Walk<'_, '_, '_> {
             self.state[param].def_reg = self.state[arg].reg;
         }
         let (state, is_live_in) = (&self.state, self.liveness.live_into(block));
-        let dead = state.select(state.occupied, |value| match &state[value] {
-            status if status.is_constant => status.busy_until <= self.position,
-            _ => !is_live_in(value),
-        });
+        // No constant is live, and no other value is busy from here on.
+        let is_needed = |value| is_live_in(value) | (state[value].busy_until > self.position);
+        let dead = state.select(state.occupied, |value| !is_needed(value));
         self.state.release(dead);
         if preds.len() == 1 && params.is_empty() {
             return Ok(());
@@ -76,9 +75,10 @@ impl Walk<'_, '_, '_> {
         let state = &self.state;
         for pred in preds.iter().filter(|pred| pred.edge != lead.edge) {
             let exit = self.exits[pred.block as usize];
-            let mut present = RegSet::EMPTY;
-            for (theirs, value) in state.contents(exit) {
-                let Some(ours) = state[value].reg else { continue };
+            let mut present = state.shared_with(exit);
+            dirty |= exit.dirty & present;
+            for theirs in exit.regs - present {
+                let Some(ours) = state[state.saved(exit, theirs)].reg else { continue };
                 present.insert(ours);
                 dirty.insert_if(exit.dirty.contains(theirs), ours);
             }
@@ -88,10 +88,7 @@ impl Walk<'_, '_, '_> {
                 missing |= state.occupied - present;
             }
         }
-        for reg in dirty {
-            let value = self.state.holder(reg);
-            self.state[value].dirty = true;
-        }
+        self.state.dirty |= dirty;
         for reg in missing {
             if !self.is_wanted_soon(self.state.holder(reg)) {
                 self.state.release(reg.into());

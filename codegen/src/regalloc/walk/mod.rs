@@ -190,10 +190,10 @@ impl Walk<'_, '_, '_> {
         if block > 0 {
             self.enter()?;
         }
-        let constrained = &self.liveness.constrained[data.insts.range()];
-        for (inst, &is_constrained) in function.insts[data.insts.range()].iter().zip(constrained) {
+        let shapes = &self.liveness.shapes[data.insts.range()];
+        for (inst, &shape) in function.insts[data.insts.range()].iter().zip(shapes) {
             self.arena.step()?;
-            self.allocate_inst(inst.operands, is_constrained)?;
+            self.allocate_inst(inst.operands, shape)?;
             self.position += 1;
         }
         let edges = &function.edges[data.edges.range()];

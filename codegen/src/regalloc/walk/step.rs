@@ -42,6 +42,12 @@ pub struct InstRegs {
 }
 
 impl InstRegs {
+    /// Those of a plain instruction, before anything has moved.
+    #[inline]
+    pub fn reading(locked: RegSet, expiring: RegSet) -> Self {
+        InstRegs { locked, expiring, ..Self::default() }
+    }
+
     /// Whether a value has left the register that it was in.
     #[inline]
     pub fn has_moved(&self) -> bool {
@@ -131,9 +137,9 @@ impl Walk<'_, '_, '_> {
         self.function.edges.len() as u32 + self.position
     }
 
-    /// Makes sure that the slot of `value` holds it.
+    /// Makes sure that the slot of `value`, which is in no register, holds it.
     pub(super) fn store(&mut self, value: VReg) -> Fallible {
-        if !core::mem::take(&mut self.state[value].dirty) {
+        if !core::mem::take(&mut self.state[value].is_unstored) {
             return Ok(());
         }
         let from = self.origin(value).expect("a dirty value comes from a register");

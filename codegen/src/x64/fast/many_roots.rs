@@ -31,6 +31,8 @@ impl<'w> SinglePass<'w, '_> {
     /// Gives the next map the references that are in slots.
     #[inline(never)]
     pub(super) fn describe_many_roots(&mut self) -> Fallible {
+        // A failure loses the tracker, and making one for each later map would take quadratic time.
+        self.e.asm.status()?;
         let tracker = self.slots.tracker.pop();
         let mut tracker = tracker.map_or_else(|| self.new_tracker(self.slots.arena()), Ok)?;
         self.find_pending(&mut tracker)?;
