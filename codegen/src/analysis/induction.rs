@@ -54,7 +54,7 @@ impl<'v> LoopView<'v> {
     /// The loop that `head` is the header of, if every back edge to `head` comes from inside it.
     pub fn closed_at(f: &'v Function<'v>, flow: &'v Flow<'v>, head: Block) -> Option<Self> {
         let this = LoopView { f, flow, id: flow.loops.headed_by(head)? };
-        let (_, back_edges) = flow.cfg.split_in_edges(f, head);
+        let (_, back_edges) = flow.cfg.split_in_edges(head);
         back_edges.iter().all(|&edge| this.contains(f.edges[edge].from)).then_some(this)
     }
 
@@ -100,7 +100,7 @@ impl<'v> LoopView<'v> {
         let (Flow { cfg, dominators, .. }, header) = (self.flow, self.header());
         let up = move |&block: &Block| dominators.parent(block).filter(|_| block != header);
         let above = move |block| core::iter::successors(block, up).take(EXIT_SEARCH);
-        let (_, back_edges) = cfg.split_in_edges(self.f, header);
+        let (_, back_edges) = cfg.split_in_edges(header);
         let mut latches = back_edges.iter().map(|&edge| self.f.edges[edge].from);
         let first = latches.next();
         above(latches.fold(first, |common, latch| {

@@ -53,9 +53,7 @@ impl<'s> Loops<'s> {
         let sources = |block| cfg.in_edges(block).iter().map(|&edge| f.edges[edge].from);
         let mut irreducible = false;
         for &header in cfg.rpo().iter().rev() {
-            for latch in
-                sources(header).filter(|&from| cfg.rpo_index(from) >= cfg.rpo_index(header))
-            {
+            for latch in cfg.split_in_edges(header).1.iter().map(|&edge| f.edges[edge].from) {
                 match dominators.dominates(header, latch) {
                     true => work.push(latch)?,
                     false => irreducible = true,

@@ -14,7 +14,7 @@ pub(crate) use interval::Interval;
 pub(crate) use loops::{Loop, Loops};
 pub(crate) use origins::Origins;
 
-use core::cell::OnceCell;
+use core::cell::{Cell, OnceCell};
 
 use stillpoint_mem::{Arena, Fallible};
 
@@ -28,39 +28,55 @@ pub(crate) struct Flow<'s> {
 }
 
 impl<'s> Flow<'s> {
-    #[inline(never)]
     pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Fallible<Self> {
+        Self::of(f, &Cfg::new(f, arena)?, arena)
+    }
+
+    #[inline(never)]
+    fn of(f: &Function<'_>, cfg: &Cfg<'s>, arena: &'s Arena<'s>) -> Fallible<Self> {
         let scratch = Arena::new(arena.memory());
-        let cfg = Cfg::new(f, arena)?;
-        let dominators = Dominators::new(f, &cfg, arena, &scratch)?;
-        let loops = Loops::new(f, &cfg, &dominators, arena, &scratch)?;
-        Ok(Flow { cfg, dominators, loops })
+        let dominators = Dominators::new(f, cfg, arena, &scratch)?;
+        let loops = Loops::new(f, cfg, &dominators, arena, &scratch)?;
+        Ok(Flow { cfg: *cfg, dominators, loops })
     }
 }
 
-/// The flow of a function, which passes share for as long as none changes the graph. It is found
-/// when the first asks.
+/// The flow of a function, which passes share for as long as none changes the graph. Each part is
+/// found when the first asks for it.
 pub(crate) struct SharedFlow<'s> {
     arena: &'s Arena<'s>,
     revision: u64,
+    cfg: Cell<Option<&'s Cfg<'s>>>,
     flow: OnceCell<Flow<'s>>,
 }
 
 impl<'s> SharedFlow<'s> {
     pub fn new(f: &Function<'_>, arena: &'s Arena<'s>) -> Self {
-        SharedFlow { arena, revision: f.revision(), flow: OnceCell::new() }
+        SharedFlow { arena, revision: f.revision(), cfg: Cell::new(None), flow: OnceCell::new() }
     }
 
     pub fn is_current(&self, f: &Function<'_>) -> bool {
         self.revision == f.revision()
     }
 
+    /// The part that needs no dominators.
+    #[inline(never)]
+    pub fn cfg(&self, f: &Function<'_>) -> Fallible<&'s Cfg<'s>> {
+        assert!(self.is_current(f), "a pass asks for the flow before it changes the graph");
+        let cfg = match self.cfg.get() {
+            Some(cfg) => cfg,
+            None => &self.arena.slice(1, Cfg::new(f, self.arena)?)?[0],
+        };
+        self.cfg.set(Some(cfg));
+        Ok(cfg)
+    }
+
     #[inline(never)]
     pub fn get(&self, f: &Function<'_>) -> Fallible<&Flow<'s>> {
-        assert!(self.is_current(f), "a pass asks for the flow before it changes the graph");
+        let cfg = self.cfg(f)?;
         match self.flow.get() {
             Some(flow) => Ok(flow),
-            None => Flow::new(f, self.arena).map(|flow| self.flow.get_or_init(|| flow)),
+            None => Flow::of(f, cfg, self.arena).map(|flow| self.flow.get_or_init(|| flow)),
         }
     }
 }

@@ -63,7 +63,7 @@ impl<'a> Compiler<'a> {
     /// The passes rewrite the bodies in place. After an error other than [`Error::Invalid`] they may be
     /// half rewritten, and the module is only good for dropping.
     pub fn compile(&self, module: &mut Module<'_>) -> Result<Object<'a>, Error> {
-        self.compile_observed(module, &mut ())
+        self.emit(module, &FULL, None)?.finish(module)
     }
 
     /// As [`Self::compile`], telling `observer` about each pass.
@@ -72,7 +72,7 @@ impl<'a> Compiler<'a> {
         module: &mut Module<'_>,
         observer: &mut dyn Observer,
     ) -> Result<Object<'a>, Error> {
-        self.emit(module, &FULL, observer)?.finish(module)
+        self.emit(module, &FULL, Some(observer))?.finish(module)
     }
 
     /// As [`Self::compile`], for a front end that is known to be right and whose IR is valid with nothing
@@ -93,7 +93,7 @@ impl<'a> Compiler<'a> {
     /// # Ok::<(), Box<dyn core::error::Error>>(())
     /// ```
     pub fn compile_lean(&self, module: &mut Module<'_>) -> Result<Unique<'a, Object<'a>>, Error> {
-        let mut emitter = self.emit(module, &LEAN, &mut ())?;
+        let mut emitter = self.emit(module, &LEAN, None)?;
         self.finish_boxed(&mut emitter, module)
     }
 
@@ -111,13 +111,20 @@ impl<'a> Compiler<'a> {
         &self,
         module: &mut Module<'_>,
         pipeline: &'static Pipeline,
-        observer: &mut dyn Observer,
+        observer: Option<&mut dyn Observer>,
     ) -> Result<Unique<'a, ModuleEmitter<'a>>, Error> {
         if self.options.tier == Tier::Opt && !cfg!(feature = "opt") {
             return Err(Error::TierNotBuilt);
         }
-        let mut driver =
-            Driver { compiler: self, pipeline, observer, arena: Arena::new(self.memory) };
+        let (nobody, arena) = (&mut (), Arena::new(self.memory));
+        let mut driver = Driver {
+            compiler: self,
+            pipeline,
+            #[cfg(feature = "opt")]
+            is_observed: observer.is_some(),
+            observer: observer.map_or(nobody as &mut dyn Observer, |observer| observer),
+            arena,
+        };
         driver.verify(module)?;
         driver.inline_forced(module)?;
         let needed = driver.inline(module)?;
@@ -176,6 +183,8 @@ struct Driver<'c, 'a> {
     compiler: &'c Compiler<'a>,
     pipeline: &'static Pipeline,
     observer: &'c mut dyn Observer,
+    #[cfg(feature = "opt")]
+    is_observed: bool,
     /// For one pass at a time.
     arena: Arena<'a>,
 }

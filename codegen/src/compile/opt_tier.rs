@@ -45,10 +45,13 @@ impl Driver<'_, '_> {
         flow: &Flow<'_>,
         out: &mut ModuleEmitter<'_>,
     ) -> Result<bool, Error> {
-        let Driver { compiler: Compiler { target, options, .. }, observer, arena, .. } = self;
+        let Driver {
+            compiler: Compiler { target, options, .. }, observer, is_observed, arena, ..
+        } = self;
         start(*observer, SELECT)?;
+        let describes_memory = options.schedule || *is_observed;
         // Taking the code out of the result would keep two copies of it on the stack.
-        let mut selected = mir::select(f, module, target, flow, arena);
+        let mut selected = mir::select(f, module, target, flow, describes_memory, arena);
         let code = selected.as_mut().map_err(|error| *error)?;
         observer.after_pass(SELECT, f.id, Snapshot(Stage::Machine(code)));
         for (name, run) in MACHINE_PASSES {

@@ -99,8 +99,7 @@ pub(super) fn poll_sites<'s>(
         sites: arena.vec(),
     };
     for &block in flow.cfg.rpo().iter().filter(|&&block| flow.loops.depth(block) > 0) {
-        let (since, (forward, _)) =
-            (&mut scheduler.polled_since, flow.cfg.split_in_edges(f, block));
+        let (since, (forward, _)) = (&mut scheduler.polled_since, flow.cfg.split_in_edges(block));
         let may_stop = scheduler.blocks[block].may_stop;
         since[block] = match may_stop && f.insts(block).any(|inst| polls(f, module, inst)) {
             true => flow.cfg.rpo_index(block) + 1,
@@ -136,7 +135,7 @@ impl Scheduler<'_, '_> {
 
     fn visit(&mut self, block: Block) -> Fallible {
         let (f, flow) = (self.f, self.flow);
-        let (entries, back_edges) = flow.cfg.split_in_edges(f, block);
+        let (entries, back_edges) = flow.cfg.split_in_edges(block);
         let arriving = entries.iter().map(|&edge| self.debts[f.edges[edge].from]);
         let mut debt = arriving.fold(Debt::default(), Debt::join);
         if !back_edges.is_empty() {
@@ -169,7 +168,7 @@ impl Scheduler<'_, '_> {
     /// Places the polls of the cycles that start with `head`, and gives the debt from there on.
     fn enter_cycle(&mut self, head: Block, debt: Debt) -> Fallible<Debt> {
         let (f, loops) = (self.f, &self.flow.loops);
-        let (entries, back_edges) = self.flow.cfg.split_in_edges(f, head);
+        let (entries, back_edges) = self.flow.cfg.split_in_edges(head);
         let closes = |this, edge: Edge| loops.contains(this, f.edges[edge].from);
         let this = loops.headed_by(head);
         let is_prepaid =

@@ -1,8 +1,14 @@
 //! The dominator tree of the blocks, and dominance frontiers.
+//!
+//! In a reducible graph one sweep of Cooper, Harvey and Kennedy's algorithm finds the tree. That may take
+//! quadratic time, so it has a budget. Semi-NCA takes the graphs that it gives up.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Groups, Packed, Table};
 
-use super::{Block, Cfg, Function, semi_nca};
+use super::{Block, Cfg, Edge, Function, semi_nca};
+
+/// How many steps up the tree the sweep may take, for each block.
+const CLIMBS: usize = 8;
 
 #[derive(Clone, Copy)]
 struct DomNode {
@@ -25,36 +31,27 @@ impl<'s> Dominators<'s> {
         arena: &'s Arena<'s>,
         scratch: &Arena<'_>,
     ) -> Fallible<Self> {
-        let spanning = cfg.spanning_tree;
-        let leaf = DomNode { parent: Packed::NONE, position: u32::MAX, size: 0 };
-        let mut tree: Table<Block, _> = arena.table(f.blocks.len(), leaf)?;
-        for (&(block, _), position) in spanning.iter().zip(0..) {
-            tree[block] = DomNode { position, size: 1, ..leaf };
-        }
-        let sources = |i: usize| {
-            cfg.in_edges(spanning[i].0).iter().map(|&edge| tree[f.edges[edge].from].position)
-        };
-        let vertices = semi_nca(spanning, sources, scratch)?;
-        for (&(block, _), vertex) in spanning.iter().zip(vertices).skip(1) {
-            tree[block].parent = spanning[vertex.idom as usize].0.into();
+        let rpo = cfg.rpo();
+        let parents = scratch.slice(rpo.len(), 0)?;
+        if sweep(f, cfg, parents).is_none() {
+            find_in_any_graph(f, cfg, parents, scratch)?;
         }
 
-        // A block follows its dominator in reverse postorder, so two sweeps number the tree.
-        for &block in cfg.rpo().iter().rev() {
-            if let Some(parent) = tree[block].parent.get() {
-                tree[parent].size += tree[block].size;
-            }
-        }
-        let preorder = arena.slice(spanning.len(), Function::ENTRY)?;
-        let mut next_child: Table<Block, u32> = scratch.table(f.blocks.len(), 0)?;
-        for &block in cfg.rpo() {
-            let node = &mut tree[block];
-            if let Some(parent) = node.parent.get() {
-                node.position = next_child[parent];
-                next_child[parent] += node.size;
-            }
-            next_child[block] = node.position + 1;
-            preorder[node.position as usize] = block;
+        // A block follows its dominator in reverse postorder, so two sweeps number the tree. Once a block has
+        // its position, its entry of `sizes` is the position of its next child.
+        let sizes = scratch.slice(rpo.len(), 1u32)?;
+        (1..rpo.len()).rev().for_each(|i| sizes[parents[i] as usize] += sizes[i]);
+        let unreached = DomNode { parent: Packed::NONE, position: u32::MAX, size: 0 };
+        let mut tree = arena.table(f.blocks.len(), unreached)?;
+        let preorder = arena.slice(rpo.len(), Function::ENTRY)?;
+        tree[Function::ENTRY] = DomNode { position: 0, size: sizes[0], ..unreached };
+        sizes[0] = 1;
+        for i in 1..rpo.len() {
+            let (parent, size) = (parents[i] as usize, sizes[i]);
+            let position = sizes[parent];
+            (sizes[parent], sizes[i]) = (position + size, position + 1);
+            tree[rpo[i]] = DomNode { parent: rpo[parent].into(), position, size };
+            preorder[position as usize] = rpo[i];
         }
         Ok(Dominators { tree, preorder })
     }
@@ -128,4 +125,50 @@ impl<'s> Dominators<'s> {
         }
         Ok(pairs)
     }
+}
+
+/// Fills in the immediate dominator of each block, both named by their positions in reverse postorder. It
+/// gives up if the graph is irreducible, or the budget runs out.
+fn sweep(f: &Function<'_>, cfg: &Cfg<'_>, parents: &mut [u32]) -> Option<()> {
+    let mut budget = CLIMBS * parents.len();
+    let mut common_ancestor = |parents: &[u32], mut a: u32, mut b: u32| {
+        while a != b {
+            budget = budget.checked_sub(1)?;
+            (a, b) = (parents[a.max(b) as usize], a.min(b));
+        }
+        Some(a)
+    };
+    let source = |&edge: &Edge| cfg.rpo_index(f.edges[edge].from);
+    for (i, &block) in cfg.rpo().iter().enumerate().skip(1) {
+        // Last first, so that a chain of branches to one block is climbed once.
+        let mut sources = cfg.split_in_edges(block).0.iter().rev().map(source);
+        let last = sources.next()?;
+        parents[i] = sources.try_fold(last, |a, b| common_ancestor(parents, a, b))?;
+    }
+    // A back edge changes nothing if its target dominates its source.
+    for (&block, i) in cfg.rpo().iter().zip(0..) {
+        for latch in cfg.split_in_edges(block).1.iter().map(source) {
+            common_ancestor(parents, latch, i).filter(|&common| common == i)?;
+        }
+    }
+    Some(())
+}
+
+/// As [`sweep`], in almost linear time.
+#[cold]
+fn find_in_any_graph(
+    f: &Function<'_>,
+    cfg: &Cfg<'_>,
+    parents: &mut [u32],
+    scratch: &Arena<'_>,
+) -> Fallible {
+    let spanning = cfg.spanning_tree;
+    let mut met: Table<Block, u32> = scratch.table(f.blocks.len(), 0)?;
+    spanning.iter().zip(0..).for_each(|(&(block, _), i)| met[block] = i);
+    let sources =
+        |i: usize| cfg.in_edges(spanning[i].0).iter().map(|&edge| met[f.edges[edge].from]);
+    for (&(block, _), vertex) in spanning.iter().zip(semi_nca(spanning, sources, scratch)?) {
+        parents[cfg.rpo_index(block) as usize] = cfg.rpo_index(spanning[vertex.idom as usize].0);
+    }
+    Ok(())
 }

@@ -44,7 +44,9 @@ impl Function<'_> {
     fn push(&mut self, node: Node, ty: Type, links: NodeLinks) -> Fallible<Value> {
         self.nodes.pace()?;
         if self.links.raw().is_full() {
-            self.reserve(self.value_count() / 3 + 32)?;
+            // Only a small function can afford to double.
+            let count = self.value_count();
+            self.reserve(count.clamp(32, 256).max(count / 3))?;
         }
         self.links.push(links)?;
         self.types.push(ty)?;
@@ -62,6 +64,7 @@ impl Function<'_> {
         let prev = self.blocks[block].last;
         let links = NodeLinks { prev, next: Packed::NONE, block: block.into() };
         let inst = self.push(node, ty, links)?;
+        self.instructions += 1;
         self.blocks[block].last = inst.into();
         self.set_next(block, prev, inst.into());
         self.set_place(inst, place).map(|()| inst)
@@ -324,13 +327,27 @@ impl Function<'_> {
 
     /// A new instruction right before `before`, with the same source place.
     pub fn insert(&mut self, node: Node, ty: Type, before: Value) -> Fallible<Value> {
-        let links = NodeLinks { next: before.into(), ..self.links[before] };
-        let block = links.block.get().expect("`before` is in a block");
-        self.note(node, ty);
-        let inst = self.push(node, ty, links)?;
-        self.set_next(block, links.prev, inst.into());
-        self.links[before].prev = inst.into();
+        let inst = self.create(node, ty)?;
+        self.link(inst, before);
         self.set_place(inst, self.place_of(before)).map(|()| inst)
+    }
+
+    /// Puts `inst`, which is in no list, right before `before`.
+    #[inline]
+    pub(super) fn link(&mut self, inst: Value, before: Value) {
+        let links = NodeLinks { next: before.into(), ..self.links[before] };
+        self.set_next(links.block.get().expect("`before` is in a block"), links.prev, inst.into());
+        (self.links[inst], self.links[before].prev) = (links, inst.into());
+        self.instructions += 1;
+    }
+
+    /// Takes `inst` out of the list of `block`.
+    #[inline]
+    pub(super) fn unlink(&mut self, inst: Value, block: Block) {
+        let NodeLinks { prev, next, .. } = self.links[inst];
+        self.set_next(block, prev, next);
+        self.set_prev(block, next, prev);
+        self.instructions -= 1;
     }
 
     /// A new instruction at the end of `block`.
@@ -376,11 +393,9 @@ impl Function<'_> {
         if let Some(site) = node.call_site() {
             self.calls[site].callee = None;
         }
-        let NodeLinks { prev, next, block, .. } = self.links[value];
-        self.links[value].block = Packed::NONE;
+        let block = core::mem::take(&mut self.links[value].block);
         if let Some(block) = block.get().filter(|_| !matches!(node, Node::Param { .. })) {
-            self.set_next(block, prev, next);
-            self.set_prev(block, next, prev);
+            self.unlink(value, block);
         }
     }
 

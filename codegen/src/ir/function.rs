@@ -130,6 +130,8 @@ pub(crate) struct Function<'a> {
     /// It is only as long as it has to be, so a front end that gives no places pays nothing for them.
     pub(super) value_places: IdVec<'a, Value, Packed<Place>>,
     pub(super) floating: HashIndex<'a>,
+    /// How many instructions the blocks have.
+    pub(super) instructions: u32,
     /// The values of every [`List`].
     pub(super) pool: Vec<'a, Value>,
     pub blocks: IdVec<'a, Block, BlockData>,
@@ -167,6 +169,7 @@ impl<'a> Function<'a> {
             links: IdVec::new(memory),
             value_places: IdVec::new(memory),
             floating: HashIndex::new(memory),
+            instructions: 0,
             pool: Vec::new(memory),
             blocks: IdVec::new(memory),
             edges: EdgeTable(IdVec::new(memory)),
@@ -235,11 +238,18 @@ impl<'a> Function<'a> {
     }
 
     pub fn instruction_count(&self) -> usize {
-        self.blocks.ids().map(|block| self.insts(block).count()).sum()
+        let counted = || self.blocks.ids().map(|block| self.insts(block).count()).sum();
+        debug_assert_eq!(self.instructions as usize, counted());
+        self.instructions as usize
     }
 
     pub fn values(&self) -> IdRange<Value> {
         self.nodes.ids()
+    }
+
+    /// The node and the type of each value.
+    pub fn typed_nodes(&self) -> impl Iterator<Item = (&Node, &Type)> {
+        self.nodes.values().iter().zip(self.types.values())
     }
 
     #[inline]

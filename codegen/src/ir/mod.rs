@@ -40,6 +40,7 @@ pub(crate) mod invalid;
 pub mod limits;
 mod list;
 mod module;
+mod motion;
 mod node;
 mod ops;
 mod places;

@@ -35,7 +35,11 @@ macro_rules! nodes {
         ///
         /// A condition is an `i32` or an `i64`, and holds if it is not zero. An address is a reference
         /// or an `i64`. The edges of a terminator belong to its block.
+        ///
+        /// The fields are laid out as they are listed. So most kinds have their operands in the same place, and a
+        /// sweep over operands has few cases to tell apart.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u8)]
         pub(crate) enum Node {
             $($(#[$doc])* $kind $(($only))? $({ $($field: $ty),* })?,)*
         }

@@ -19,7 +19,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Packed, Table};
 
 use super::memory::AliasSet;
-use super::speculate::{is_pure, move_up};
+use super::speculate::is_pure;
 use crate::analysis::{Flow, Loop, Unit};
 use crate::ir::BinaryOp::{Add, Sub};
 use crate::ir::{Block, Function, List, Node, Value};
@@ -38,6 +38,8 @@ struct Hoister<'s> {
     /// For each block that has been added, the loop that it stands in front of.
     added: ArenaVec<'s, Loop>,
     first_added: usize,
+    /// Each instruction that has been moved, and the one that followed it.
+    moves: ArenaVec<'s, (Value, Value)>,
 }
 
 #[inline(never)]
@@ -54,17 +56,14 @@ pub(crate) fn hoist_invariants(Unit { f, flow, arena, .. }: Unit) -> Fallible {
         stays_in: arena.table(f.value_count(), Packed::NONE)?,
         added: arena.vec(),
         first_added: f.blocks.len(),
+        moves: arena.vec(),
     };
-    let before = f.value_count();
     for &block in flow.cfg.rpo() {
         if let Some(this) = flow.loops.innermost(block).filter(|_| !f.blocks[block].cold) {
             hoister.hoist_from(f, this, block)?;
         }
     }
-    if f.value_count() > before {
-        f.resolve_aliases();
-    }
-    Ok(())
+    f.leave_records_behind(&hoister.moves, arena)
 }
 
 impl Hoister<'_> {
@@ -75,13 +74,11 @@ impl Hoister<'_> {
 
     fn is_outside(&self, f: &Function<'_>, this: Loop, value: Value) -> bool {
         let loops = &self.flow.loops;
-        f.block_of(f.resolve(value)).is_none_or(|block| {
-            match block.index().checked_sub(self.first_added) {
-                None => !loops.contains(this, block),
-                Some(added) => loops
-                    .parent(self.added[added])
-                    .is_none_or(|around| !loops.contains(this, loops.header(around))),
-            }
+        f.block_of(value).is_none_or(|block| match block.index().checked_sub(self.first_added) {
+            None => !loops.contains(this, block),
+            Some(added) => loops
+                .parent(self.added[added])
+                .is_none_or(|around| !loops.contains(this, loops.header(around))),
         })
     }
 
@@ -102,7 +99,7 @@ impl Hoister<'_> {
                 && let Some(left) = self.outermost_left(f, this, inst, at_top)
             {
                 let preheader = self.preheader(f, left)?;
-                move_up(f, inst, f.terminator(preheader))?;
+                self.moves.push((inst, f.move_before(inst, f.terminator(preheader))))?;
                 continue;
             }
             if let Some(home) = self.stays_in.values_mut().get_mut(inst.index()) {
@@ -146,7 +143,7 @@ impl Hoister<'_> {
     /// be subtracted instead.
     fn regroup(&mut self, f: &mut Function<'_>, this: Loop, inst: Value) -> Fallible {
         let terms = |sum: Value| {
-            let Node::Binary { op: op @ (Add | Sub), args: [a, b] } = f[f.resolve(sum)] else {
+            let Node::Binary { op: op @ (Add | Sub), args: [a, b] } = f[sum] else {
                 return None;
             };
             let is_fixed = |term| self.is_outside(f, this, term) && f.constant_of(term).is_none();

@@ -112,7 +112,7 @@ pub(crate) fn apply_ranges(Unit { f, flow, arena, .. }: Unit, trust_tests: bool)
 /// Turns branches into the switches and selects that they spell out.
 #[inline(never)]
 pub(crate) fn convert_branches(Unit { f, flow, arena, .. }: Unit) -> Fallible {
-    let cfg = &flow.get(f)?.cfg;
+    let cfg = flow.cfg(f)?;
     if switches::recover_switches(f, cfg, arena)? {
         selects::make_selects(f, &Cfg::new(f, arena)?, arena)?;
         return clean_up(f, arena);

@@ -83,7 +83,7 @@ pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     if !f.contents.truncations {
         return Ok(());
     }
-    let cfg = &flow.get(f)?.cfg;
+    let cfg = flow.cfg(f)?;
     super::clear_unreachable(f, cfg);
     let narrowed = narrow_values(f, cfg, arena)?;
     if !narrowed.0.values().contains(&true) {

@@ -86,7 +86,7 @@ fn thread_once(f: &mut Function<'_>, arena: &Arena<'_>) -> Fallible<bool> {
 fn is_passable(f: &Function<'_>, cfg: &Cfg<'_>, block: Block) -> bool {
     let is_simple = |inst| is_pure(f, inst) || f[inst].is_terminator();
     matches!(f[f.terminator(block)], Node::Branch { .. } | Node::Switch { .. })
-        && cfg.split_in_edges(f, block).1.is_empty()
+        && cfg.split_in_edges(block).1.is_empty()
         && f.insts(block).nth(MAX_SIZE).is_none()
         && f.insts(block).all(is_simple)
 }

@@ -164,7 +164,7 @@ fn measure(this: LoopView<'_>, distances: &mut Table<'_, Block, usize>) -> Optio
         edges.iter().map(|&edge| distances[f.edges[edge].from]).min().unwrap_or(0)
     };
     for &block in blocks_of(this.flow, this.id) {
-        let (forward, back) = cfg.split_in_edges(f, block);
+        let (forward, back) = cfg.split_in_edges(block);
         let (is_header, data) = (block == this.header(), &f.blocks[block]);
         let length = f.insts(block).take(MAX_SIZE + 1).count();
         size += length + f.out_edges(block).len().saturating_sub(2);
@@ -177,6 +177,6 @@ fn measure(this: LoopView<'_>, distances: &mut Table<'_, Block, usize>) -> Optio
         let before = if is_header { 0 } else { from(distances, forward) };
         distances[block] = before + if data.cold || starts_cycle { SPACING } else { length };
     }
-    let shortest = from(distances, cfg.split_in_edges(f, this.header()).1).max(1);
+    let shortest = from(distances, cfg.split_in_edges(this.header()).1).max(1);
     (!f.blocks[this.header()].cold).then_some(Shape { shortest, size, is_innermost })
 }

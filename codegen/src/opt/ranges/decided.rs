@@ -63,7 +63,7 @@ pub(in crate::opt) fn repeats_a_test(
     };
     for &block in dominators.preorder() {
         arena.step()?;
-        if let (&[edge], _) = cfg.split_in_edges(f, block)
+        if let (&[edge], _) = cfg.split_in_edges(block)
             && let Some((test, _)) = super::test_on(f, edge)
         {
             pairs(test).iter().for_each(|&(a, b)| tested[a] = (b.into(), block));

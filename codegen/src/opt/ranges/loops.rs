@@ -16,7 +16,7 @@ const MAX_BACK_EDGES: usize = 8;
 impl Ranges<'_> {
     /// So far the parameters of `block` have the intervals that its forward edges bring.
     pub(super) fn enter_cycle(&mut self, f: &Function<'_>, block: Block) -> Fallible {
-        let (entries, back_edges) = self.flow.cfg.split_in_edges(f, block);
+        let (entries, back_edges) = self.flow.cfg.split_in_edges(block);
         let this =
             LoopView::closed_at(f, self.flow, block).filter(|_| back_edges.len() <= MAX_BACK_EDGES);
         let Some(this) = this.filter(|_| self.trust_tests) else {

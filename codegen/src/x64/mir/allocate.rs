@@ -18,8 +18,10 @@ use stillpoint_mem::{Arena, Fallible, Id, OutOfMemory, Packed, Table, Vec};
 
 use super::inst::{InstForm, MInst, Op, Placed};
 use super::{BlockId, InstId, MBlock, MFunction, variables};
-use crate::regalloc::{self, AllocFlaw, IxRange, Move, Moves, RegisterFile, Role, VOperand};
-use crate::x64::{RegSet, Size};
+use crate::regalloc::{
+    self, AllocFlaw, Assigned, IxRange, Move, Moves, RegisterFile, Role, VOperand, VType,
+};
+use crate::x64::{Reg, RegSet, Size};
 
 /// Allocates the registers of `code` and, if `checked`, has the allocator's checker prove the result.
 /// If the allocator declines, the code stays [unallocated](MFunction::is_allocated).
@@ -77,12 +79,11 @@ fn rewrite(code: &mut MFunction<'_>) -> Fallible {
     let operands = mem::replace(&mut code.operands, Vec::new(memory));
     code.lists = Vec::new(memory);
     let mut placed = Vec::with_capacity(operands.len() + 2 * allocation.moves.len(), memory)?;
-    for (&VOperand { value, role, .. }, &reg) in operands.iter().zip(allocation.registers) {
-        placed.push(Placed {
-            at: allocation.location(value, reg),
-            kind: values[value.index()].kind,
-            role,
-        })?;
+    let blank = Placed { at: Assigned::Reg(Reg::RAX), kind: VType::I64, role: Role::Use };
+    placed.resize(operands.len(), blank)?;
+    for ((placed, operand), &reg) in placed.iter_mut().zip(&operands).zip(allocation.registers) {
+        let (VOperand { value, role, .. }, kind) = (*operand, values[operand.value.index()].kind);
+        *placed = Placed { at: allocation.location(value, reg), kind, role };
     }
     let (selected, vregs) = (code.insts.len(), values.len());
     drop((values, operands));

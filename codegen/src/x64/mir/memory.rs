@@ -2,6 +2,7 @@
 //!
 //! Selection gives an instruction the operands for the program's own memory. Those for spill slots
 //! are the allocator's assignment itself, read through [`MFunction::memory_of`], so they cannot go stale.
+//! Only the scheduler and the printer read them, so a compile that runs neither makes none.
 
 use stillpoint_mem::{Fallible, Id};
 
@@ -90,7 +91,8 @@ impl MFunction<'_> {
         let has_many_roots = |map: &regalloc::LiveRoots<'_>| {
             matches!(map.slots, RootSlots::AtMoment(_)) || map.pairs.len() > LISTED_ROOTS
         };
-        if root_slots.len().max(self.insts[inst].operands.range().len()) > LISTED_ROOTS
+        if !self.describes_memory
+            || root_slots.len().max(self.insts[inst].operands.range().len()) > LISTED_ROOTS
             || map.is_some_and(has_many_roots)
         {
             return each(MemoryOperand::UNKNOWN);

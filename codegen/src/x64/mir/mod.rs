@@ -58,10 +58,12 @@ pub(crate) struct MFunction<'s> {
     edges: Vec<'s, VEdge>,
     insts: IdVec<'s, InstId, MInst>,
 
+    /// Otherwise `memory` is empty, and what an instruction touches is unknown.
+    describes_memory: bool,
     memory: Vec<'s, MemoryOperand>,
     /// The part of `memory` that every statepoint has: the IR's slots that hold roots.
     root_slots: IxRange,
-    /// The slots whose address is used for more than a load, a store or deopt state.
+    /// The slots whose address is used for more than a load, a store or deopt state, if it describes memory.
     escaped: BitSet<'s, ir::Slot>,
     /// The offset from `rbp` of each parameter that is passed on the stack, by its position.
     incoming: &'s mut [i32],

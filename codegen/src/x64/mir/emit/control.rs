@@ -65,6 +65,7 @@ impl MirEmitter<'_, '_, '_> {
 
     /// A fault, or with a `test` a guard.
     pub(super) fn fault(&mut self, test: Option<FlagTest>, inst: &InstView<'_>) {
+        self.set_place(inst.origin);
         let (f, mut details) = (self.code.source, inst.rest);
         let report = FaultReport::of(f, inst.origin, |_| self.source(take(&mut details).at));
         let Some(test) = test else { return self.e.fault(report) };
@@ -74,6 +75,7 @@ impl MirEmitter<'_, '_, '_> {
     }
 
     pub(super) fn poll(&mut self, id: InstId, inst: &InstView<'_>) {
+        self.set_place(inst.origin);
         self.describe_roots(id);
         self.describe_deopt(inst);
         self.keep_in_window();
@@ -82,6 +84,7 @@ impl MirEmitter<'_, '_, '_> {
 
     pub(super) fn call(&mut self, id: InstId, inst: &InstView<'_>) {
         let call = self.code.source.call(inst.origin).expect("it was selected for a call");
+        self.set_place(inst.origin);
         self.describe_roots(id);
         self.describe_deopt(inst);
         let target = (inst.form.inputs[0] == InputKind::Operand).then(|| inst.left.rm());

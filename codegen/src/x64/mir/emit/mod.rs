@@ -173,19 +173,13 @@ impl<'c> MirEmitter<'c, '_, '_> {
         } else if id != ENTRY {
             self.e.asm.bind(label);
         }
-        let synthetic = code.blocks[id].synthetic;
+        let is_traced = self.e.wants_every_origin() || positions.is_some();
         for (index, &inst) in code.blocks[id].insts.range().zip(code.insts_of(id)) {
             code.arena.step()?;
-            if let Some(positions) = positions.as_mut().filter(|_| !synthetic) {
-                positions.starts[index] = self.e.asm.position();
-            }
-            let origin = code.insts[inst].origin;
-            // The records of one path do not hold for the others.
-            self.e.set_origin(if synthetic { NO_ORIGIN } else { origin });
-            if synthetic {
-                self.e.set_place(code.source.place_of(origin));
-            }
             self.index = index;
+            if is_traced {
+                self.trace(inst, positions.as_deref_mut());
+            }
             self.inst(inst);
         }
         if let Some(positions) = positions {
@@ -195,6 +189,27 @@ impl<'c> MirEmitter<'c, '_, '_> {
             self.jump(target);
         }
         code.arena.step()
+    }
+
+    /// Notes where the code of `inst` starts, for the debug records and for a full line table.
+    #[cold]
+    fn trace(&mut self, inst: InstId, positions: Option<&mut CodeMap<'_>>) {
+        let origin = self.code.insts[inst].origin;
+        if self.code.blocks[self.block].synthetic {
+            // The records of one path do not hold for the others.
+            self.e.set_origin(NO_ORIGIN);
+            return self.set_place(origin);
+        }
+        if let Some(positions) = positions {
+            positions.starts[self.index] = self.e.asm.position();
+        }
+        self.e.set_origin(origin);
+    }
+
+    /// Gives what follows the source place of `origin`. All that a backtrace can show needs one.
+    #[inline]
+    fn set_place(&mut self, origin: Value) {
+        self.e.set_place(self.code.source.place_of(origin));
     }
 
     #[inline]

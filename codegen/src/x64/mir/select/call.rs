@@ -91,10 +91,10 @@ impl Selector<'_, '_> {
 impl Selector<'_, '_> {
     /// Makes the memory operands that all statepoints share.
     pub(super) fn describe_root_slots(&mut self) -> Fallible {
-        let slots = self.f.slots.iter().filter(|(_, data)| data.roots != 0);
-        self.code.memory.extend(slots.map(|(slot, data)| {
-            MemoryOperand::first(data.size, data.align, MemRegion::Slot(slot), Effect::Update)
-        }))?;
+        for (slot, data) in self.f.slots.iter().filter(|(_, data)| data.roots != 0) {
+            let region = MemRegion::Slot(slot);
+            self.describe(MemoryOperand::first(data.size, data.align, region, Effect::Update))?;
+        }
         self.pending_memory = self.code.memory.len();
         self.code.root_slots = IxRange::new(0, self.pending_memory);
         Ok(())
@@ -103,14 +103,14 @@ impl Selector<'_, '_> {
     pub(super) fn poll(&mut self) -> Fallible {
         let deopt = self.f.deopt(self.root);
         let copies = self.copy_symbols(deopt.1)?;
-        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.describe(MemoryOperand::ESCAPED)?;
         let start = self.code.operands.len();
         self.describe_frames(deopt, copies, false)?;
         self.bare(Op::Poll, start)
     }
 
     pub(super) fn fence(&mut self) -> Fallible {
-        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.describe(MemoryOperand::ESCAPED)?;
         self.bare(Op::Fence, self.code.operands.len())
     }
 
@@ -138,9 +138,9 @@ impl Selector<'_, '_> {
             }
         }
         let copies = self.copy_symbols(call.deopt)?;
-        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.describe(MemoryOperand::ESCAPED)?;
         if assigner.stack_bytes != 0 {
-            self.code.memory.push(outgoing(0, assigner.stack_bytes, Effect::Update))?;
+            self.describe(outgoing(0, assigner.stack_bytes, Effect::Update))?;
         }
 
         let kind = call.data.statepoint.then_some(SafepointKind::Call);
@@ -204,12 +204,13 @@ impl Selector<'_, '_> {
         let to = MInput::Memory(Addressing::outgoing(offset));
         match param {
             Param::Value(ty) => {
-                self.code.memory.push(outgoing(offset, ty.size(), Effect::Store))?;
+                self.describe(outgoing(offset, ty.size(), Effect::Store))?;
                 self.emit(Op::Store, size_of(ty), None, [to, self.stored(value, size_of(ty))], &[])
             }
             Param::InMemory { size, align } => {
                 let from = MemoryOperand::first(size, align, MemRegion::Value(value), Effect::Load);
-                self.code.memory.extend([from, outgoing(offset, size, Effect::Store)])?;
+                self.describe(from)?;
+                self.describe(outgoing(offset, size, Effect::Store))?;
                 let temps = [self.scratch(VType::I64)?, self.scratch(VType::I64)?];
                 self.emit(Op::CopyArgument, Size::S64, None, [to, self.reg(value)], &temps)?;
                 let copy = self.code.insts.values_mut().last_mut().expect("it was just appended");
@@ -226,7 +227,7 @@ impl Selector<'_, '_> {
         {
             let ir::SlotData { size, align, .. } = self.f.slots[slot];
             let read = MemoryOperand::first(size, align, MemRegion::Slot(slot), Effect::Load);
-            self.code.memory.push(read)?;
+            self.describe(read)?;
         }
         self.keep(value);
         let late = !live_in || self.f.ty(value).has_refs();

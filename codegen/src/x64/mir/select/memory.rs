@@ -47,7 +47,7 @@ impl Selector<'_, '_> {
         };
         if access.is_volatile() && reads_for_other {
             let load = self.last_access().expect("only that load may be folded");
-            self.info[load].folded = true;
+            self.info[load].must_run = false;
         }
         let addressing = match self.displacement(offset) {
             Some(offset) => self.addressing(addr, offset),
@@ -58,13 +58,16 @@ impl Selector<'_, '_> {
                 Addressing { mode, index: Value::new(index.index()).into(), ..base }
             }
         };
+        if !self.code.describes_memory {
+            return Ok(MInput::Memory(addressing));
+        }
         let exact = addressing.index.is_none().then_some(addressing.mode.displacement.bytes());
         let (region, offset) = match (addressing.mode.base, addressing.base.get()) {
             (Base::Slot(slot), _) => (MemRegion::Slot(Slot::new(slot.into())), exact),
             (_, Some(base)) if exact.is_some() => (MemRegion::Value(base), exact),
             _ => (MemRegion::Value(addr), Some(offset)),
         };
-        self.code.memory.push(MemoryOperand {
+        self.describe(MemoryOperand {
             region,
             offset,
             size: access.size(),
@@ -188,7 +191,7 @@ impl Selector<'_, '_> {
     /// The memory of an atomic operation, which also orders all that other threads can see.
     fn touch_atomically(&mut self, access: Access, addr: Value, size: Size) -> Fallible<MInput> {
         let access = access.resized(size.bytes());
-        self.code.memory.push(MemoryOperand::ESCAPED)?;
+        self.describe(MemoryOperand::ESCAPED)?;
         self.touch(IrAccess { access, addr, offset: 0 }, Effect::Update)
     }
 

@@ -24,9 +24,12 @@ mod input;
 mod memory;
 mod uses;
 
+use core::hint::select_unpredictable;
+
 use stillpoint_mem::{Arena, Fallible, Id, IdVec, Table, Vec};
 
 use super::inst::{InputKind, InstForm, MInst, Op};
+use super::memory::MemoryOperand;
 use super::{BlockId, MFunction};
 use crate::analysis::{Flow, Loop, Loops};
 use crate::ir::{self, Function, Module, Node, Type, Value};
@@ -37,13 +40,14 @@ use input::MInput;
 use memory::IrAccess;
 use uses::UseInfo;
 
-/// Selects the instructions of `function`.
+/// Selects the instructions of `function`. They get [memory operands](super::memory) if it `describes_memory`.
 #[inline(never)]
 pub(crate) fn select<'s>(
     function: &'s Function<'s>,
     module: &'s Module<'s>,
     target: &'s Target,
     Flow { cfg, loops, .. }: &Flow<'_>,
+    describes_memory: bool,
     arena: &'s Arena<'s>,
 ) -> Fallible<MFunction<'s>> {
     let memory = arena.memory();
@@ -56,6 +60,7 @@ pub(crate) fn select<'s>(
         edges: Vec::new(memory),
         sequence: Vec::new(memory),
         insts: IdVec::new(memory),
+        describes_memory,
         memory: Vec::new(memory),
         root_slots: IxRange::default(),
         escaped: arena.bits(function.slots.len())?,
@@ -70,7 +75,7 @@ pub(crate) fn select<'s>(
     };
     let scratch = Arena::new(memory);
     blocks::describe(&mut code, loops, &scratch)?;
-    let (info, inst_count) = uses::collect(function, loops.order(), &scratch)?;
+    let info = uses::collect(function, loops.order(), &scratch)?;
     let mut selector = Selector {
         f: function,
         code: &mut code,
@@ -80,7 +85,7 @@ pub(crate) fn select<'s>(
         current_loop: None,
         pending_memory: 0,
     };
-    selector.prepare(inst_count)?;
+    selector.prepare()?;
     for (index, &block) in loops.order().iter().enumerate().rev() {
         let from = cfg.in_edges(block).first().map(|&edge| function.edges[edge].from);
         selector.select_block(BlockId::new(index), block, from)?;
@@ -139,23 +144,22 @@ fn turn_around(code: &mut MFunction<'_>) -> Fallible {
 
 /// The walk.
 impl Selector<'_, '_> {
-    fn prepare(&mut self, inst_count: usize) -> Fallible {
-        let (f, code) = (self.f, &mut *self.code);
+    fn prepare(&mut self) -> Fallible {
+        let (f, code, inst_count) = (self.f, &mut *self.code, self.f.instruction_count());
         code.insts.raw().reserve_exact(inst_count + inst_count / 8 + 8)?;
         code.operands.reserve_exact(3 * inst_count + 8)?;
-        code.memory.reserve_exact(inst_count / 2 + 1)?;
+        code.memory.reserve_exact(if code.describes_memory { inst_count / 2 + 1 } else { 0 })?;
         code.values.reserve_exact(f.value_count() + f.value_count() / 16 + 16)?;
-        for value in f.values() {
-            let origin = match f.base_of(value) {
-                _ if f[value].floats() => VOrigin::Constant,
-                Some(base) => VOrigin::Derived(vreg(base)),
-                None => VOrigin::Defined,
-            };
-            code.values.push(ValueInfo { kind: kind_of(f.ty(value)), origin })?;
-        }
-        // See `MFunction::sse_count`.
+        // For those after the IR's, see `MFunction::sse_count`.
         let count = ValueInfo { kind: VType::I64, origin: VOrigin::Constant };
         code.values.resize(f.value_count() + usize::from(abi::SSE_ARGUMENTS) + 1, count)?;
+        for (info, (node, &ty)) in code.values.iter_mut().zip(f.typed_nodes()) {
+            let origin = select_unpredictable(node.floats(), VOrigin::Constant, VOrigin::Defined);
+            *info = ValueInfo { kind: kind_of(ty), origin };
+        }
+        for (info, base) in code.values.iter_mut().zip(f.bases.values()) {
+            base.get().inspect(|&base| info.origin = VOrigin::Derived(vreg(base)));
+        }
         self.place_parameters();
         self.describe_root_slots()
     }
@@ -166,20 +170,20 @@ impl Selector<'_, '_> {
         self.code.arena.step()?;
         self.current_loop = self.loops.innermost(block);
         // A tail call stands for the return after it too.
-        let tail_call = f.tail_call(block);
-        self.backward(tail_call.unwrap_or(f.terminator(block)), |this| {
+        let mut inst = f.tail_call(block).unwrap_or(f.terminator(block));
+        self.backward(inst, |this| {
             this.pass_arguments(id, block)?;
             this.select_root()
         })?;
-        for inst in f.insts_rev(block).skip(1 + usize::from(tail_call.is_some())) {
+        while let Some(previous) = f.prev(inst) {
+            inst = previous;
             self.code.arena.step()?;
-            let UseInfo { demanded, folded, .. } = self.info[inst];
-            if demanded | (f[inst].has_effect() & !folded) {
+            let UseInfo { demanded, must_run, .. } = self.info[inst];
+            if demanded | must_run {
                 self.backward(inst, Self::select_root)?;
             }
         }
-        let first = f.first(block).expect("a block has a terminator");
-        self.backward(first, |this| this.receive(id, block, from))?;
+        self.backward(inst, |this| this.receive(id, block, from))?;
         self.code.blocks[id].insts = IxRange::new(start, self.code.insts.len());
         Ok(())
     }
@@ -271,7 +275,9 @@ impl Selector<'_, '_> {
     #[inline(always)]
     fn demand(&mut self, value: Value) {
         self.keep(value);
-        if let Node::SlotAddr(slot) = self.f[value] {
+        if self.code.describes_memory
+            && let Node::SlotAddr(slot) = self.f[value]
+        {
             self.code.escaped.insert(slot);
         }
     }
@@ -283,6 +289,12 @@ impl Selector<'_, '_> {
         if let Some(base) = self.f.base_of(value) {
             self.info[base].demanded = true;
         }
+    }
+
+    /// Adds a memory operand to the next instruction.
+    #[inline]
+    fn describe(&mut self, operand: MemoryOperand) -> Fallible {
+        if self.code.describes_memory { self.code.memory.push(operand) } else { Ok(()) }
     }
 
     /// Adds an operand to the next instruction.

@@ -23,20 +23,28 @@ pub(super) struct UseInfo {
     pub dirty: bool,
     /// An instruction that has been selected reads it.
     pub demanded: bool,
-    /// A volatile load that its user does, and that so needs no code of its own.
-    pub folded: bool,
+    /// It needs code even if nothing reads it. A volatile load that its user does needs none.
+    pub must_run: bool,
 }
 
-/// The facts about the values of the blocks in `order`, and how many instructions those have.
+impl UseInfo {
+    #[inline]
+    fn add_use(&mut self, as_number: bool) {
+        self.uses = self.uses.saturating_add(1);
+        self.as_number |= as_number;
+    }
+}
+
+/// The facts about the values of the blocks in `order`.
 #[inline(never)]
 pub(super) fn collect<'t>(
     f: &Function<'_>,
     order: &[Block],
     arena: &'t Arena<'t>,
-) -> Fallible<(Table<'t, Value, UseInfo>, usize)> {
+) -> Fallible<Table<'t, Value, UseInfo>> {
     let mut info = arena.table(f.value_count(), UseInfo::default())?;
     let mut visited = arena.bits(f.blocks.len())?;
-    let (mut safepoints, mut writes, mut count) = (0, 0, 0);
+    let (mut safepoints, mut writes) = (0, 0);
     let arrives = |info: &mut UseInfo, value| info.dirty = f.ty(value) == Type::I32;
     f.params(Function::ENTRY).iter().for_each(|&param| arrives(&mut info[param], param));
     for &block in order {
@@ -44,40 +52,42 @@ pub(super) fn collect<'t>(
         (safepoints, writes) = (safepoints + 1, writes + 1);
         for inst in f.insts(block) {
             arena.step()?;
-            count += 1;
-            (info[inst].safepoints, info[inst].writes) = (safepoints, writes);
-            if let Node::CompareExchange { .. } = f[inst] {
-                arrives(&mut info[inst], inst);
-            }
-            // How many of the first operands are addresses or terms of a sum.
-            let mut terms: i32 = match f[inst] {
-                Node::Binary { op: BinaryOp::Add | BinaryOp::Offset, .. } => 2,
-                Node::Load { access, .. } => {
+            let (node, own) = (f[inst], &mut info[inst]);
+            (own.safepoints, own.writes) = (safepoints, writes);
+            match node {
+                Node::Binary { op, args } => {
+                    let is_sum = matches!(op, BinaryOp::Add | BinaryOp::Offset);
+                    args.into_iter().for_each(|arg| info[arg].add_use(!is_sum));
+                }
+                Node::Load { access, addr, .. } => {
+                    own.must_run = access.is_volatile();
                     writes += u32::from(access.is_volatile());
-                    1
+                    info[addr].add_use(false);
                 }
-                Node::Store { .. }
-                | Node::Atomic { .. }
-                | Node::CompareExchange { .. }
-                | Node::Fence => {
-                    writes += 1;
-                    1
+                Node::Store { args: [addr, value], .. } => {
+                    (own.must_run, writes) = (true, writes + 1);
+                    info[addr].add_use(false);
+                    info[value].add_use(true);
                 }
-                Node::Call { .. } | Node::Invoke { .. } | Node::Poll { .. } => {
-                    writes += 1;
-                    safepoints += u32::from(f.is_safepoint(inst));
-                    f.results(inst).for_each(|result| arrives(&mut info[result], result));
-                    f.deopt(inst).1.iter().for_each(|&value| info[value].passed = true);
-                    0
+                _ => {
+                    own.must_run = node.has_effect();
+                    let mut operands = f.operands(inst);
+                    if let Node::Atomic { .. } | Node::CompareExchange { .. } | Node::Fence = node {
+                        writes += 1;
+                        operands.split_off_first().inspect(|&&addr| info[addr].add_use(false));
+                    }
+                    if let Node::CompareExchange { .. } = node {
+                        arrives(&mut info[inst], inst);
+                    }
+                    if let Node::Call { .. } | Node::Invoke { .. } | Node::Poll { .. } = node {
+                        writes += 1;
+                        safepoints += u32::from(f.is_safepoint(inst));
+                        f.results(inst).for_each(|result| arrives(&mut info[result], result));
+                        f.deopt(inst).1.iter().for_each(|&value| info[value].passed = true);
+                    }
+                    operands.iter().for_each(|&operand| info[operand].add_use(true));
                 }
-                _ => 0,
-            };
-            f.for_each_operand(inst, |operand| {
-                let info = &mut info[operand];
-                info.uses = info.uses.saturating_add(1);
-                info.as_number |= terms <= 0;
-                terms -= 1;
-            });
+            }
         }
         let invokes = matches!(f[f.terminator(block)], Node::Invoke { .. });
         for edge in f.out_edges(block) {
@@ -86,13 +96,12 @@ pub(super) fn collect<'t>(
                 f.params(to).iter().for_each(|&param| arrives(&mut info[param], param));
             }
             for (&arg, &param) in f.edge_args(edge).iter().zip(f.params(to)) {
-                let passed = &mut info[arg];
-                (passed.passed, passed.as_number) = (true, true);
-                passed.uses = passed.uses.saturating_add(1);
+                info[arg].passed = true;
+                info[arg].add_use(true);
                 // It is too late to tell a block that is behind us. Its argument is cleaned instead.
-                info[param].dirty |= info[arg].dirty && !visited.contains(to);
+                info[param].dirty |= info[arg].dirty & !visited.contains(to);
             }
         }
     }
-    Ok((info, count))
+    Ok(info)
 }

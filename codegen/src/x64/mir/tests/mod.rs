@@ -27,7 +27,8 @@ fn allocated_for<T>(target: Target, source: &str, test: impl FnOnce(&mut MFuncti
     let module = text::parse(source, &Global).unwrap();
     let f = module.body(module.find("f").unwrap()).unwrap();
     let arena = Arena::new(module.memory());
-    let mut code = select(f, &module, &target, &Flow::new(f, &arena).unwrap(), &arena).unwrap();
+    let mut code =
+        select(f, &module, &target, &Flow::new(f, &arena).unwrap(), true, &arena).unwrap();
     allocate(&mut code, true).unwrap();
     test(&mut code)
 }
