@@ -203,12 +203,12 @@ impl<'s> Inliner<'s> {
         // Each of the callee's calls gets the deopt state of this one, as does each poll that has any.
         let polls = if body.contents.polls { body.deopt_frames.len() } else { 0 };
         let inherited = (body.calls.len() + polls) * (call.deopt.len() + call.frames.len());
+        // In a function or a copy of one that gets no polls, the callee would lose its own.
+        let is_unpolled = f.blocks[block].no_polls
+            || module.declaration(f.id).strategy.is_some() && !module.gets_polls(f.id);
         let (budget, limit) = match self.round {
             Round::Forced => (FORCED * self.budget, u32::MAX),
-            // The call came with a copy that gets no polls, and the callee would lose its own there.
-            Round::BySize if f.blocks[block].no_polls && module.gets_polls(callee) => {
-                return None;
-            }
+            Round::BySize if is_unpolled && module.gets_polls(callee) => return None,
             Round::BySize if f.blocks[block].cold => (self.budget, TINY),
             Round::BySize => (self.budget, self.limit(module, callee)),
         };

@@ -9,7 +9,8 @@
 //!     r = or high, b
 //! ```
 //!
-//! The new load reads no byte that the old ones did not, and nothing has been written in between.
+//! The new load reads no byte that the old ones did not, and nothing has been written in between. No poll
+//! lies there either, after which an address that is an integer may be stale.
 
 use super::{Folding, Rewriter, UNCHANGED};
 use crate::ir::BinaryOp::{Or, Shl, Shr};
@@ -94,8 +95,10 @@ impl Rewriter<'_, '_> {
             true => AliasSet::ALL,
             false => AliasSet::read_by(self.f, access, self.ty),
         };
-        let unwritten =
-            above.take_while(|&inst| !AliasSet::written_by(&self.f[inst]).overlaps(read));
+        let unwritten = above.take_while(|&inst| {
+            let written = AliasSet::written_by(&self.f[inst]);
+            !written.overlaps(read) && !matches!(self.f[inst], Node::Poll { .. })
+        });
         if !(rises || falls)
             || unwritten.filter(|inst| gather.loads.contains(inst)).count() < gather.loads.len()
         {
