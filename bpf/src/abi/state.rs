@@ -149,6 +149,9 @@ pub fn is_entry_loan(object: ObjectId) -> bool {
     object <= ObjectId::CONTEXT
 }
 
+/// The most bytes that a memory function does without the bridge. A longer one goes where it can be cancelled.
+pub const LEAF_BYTES: u64 = 4096;
+
 /// What compiled code calls directly.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum HostFunction {
@@ -160,6 +163,11 @@ pub enum HostFunction {
     Copy,
     Fill,
     Compare,
+    /// `memmove` and `memset` where words may have owners. They take the state, the target's owner and offset,
+    /// the same of the source or else null and the byte, and the length. They return 0, and have done nothing,
+    /// if the bridge must do it.
+    CopyOwned,
+    FillOwned,
     /// Takes the state, an owner that is read-only, an offset and a length. Says whether those are
     /// writable fields of the context.
     IsField,

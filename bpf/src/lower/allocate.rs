@@ -1,4 +1,4 @@
-//! The mutator's side of the collector: allocation, write barriers and `gc_len`.
+//! The mutator's side of the collector: allocation and write barriers.
 //!
 //! The runtime's emitter gives the bump of the nursery and the barrier. This decides their operands, and
 //! where a barrier is needless.
@@ -9,26 +9,19 @@
 //!                     guard v2                        ; Guard::Size
 //!                     v3 = mul r2, 8
 //!                     v4: ref = ...                   ; bumps the nursery, or calls the heap
-//! mov r1, r0          v5 = load.32 [v4-8]
-//! call gc_len         r0 = shr v5, 3
 //! ```
 
-use stillpoint_codegen::ir::BinaryOp::{Add, And, Mul, Shl, Shr, UDiv, UMulHi};
-use stillpoint_codegen::ir::Condition::{Eq, Ult};
-use stillpoint_codegen::ir::Type::{I32, I64};
-use stillpoint_codegen::ir::{Access, UnaryOp, Value};
+use stillpoint_codegen::ir::BinaryOp::{Mul, Shl, UMulHi};
+use stillpoint_codegen::ir::Condition::Eq;
+use stillpoint_codegen::ir::Type::I64;
+use stillpoint_codegen::ir::Value;
 use stillpoint_mem::{Fallible, Id};
-use stillpoint_runtime::heap::Header;
 
-use super::call::call_bridge;
-use super::check::AccessChecks;
-use super::emit::{AddressMode, HEADERS, IrEmitter, IrOwner, Lvalue, STATE, Val};
+use super::emit::{AddressMode, IrEmitter, IrOwner, Lvalue, STATE, Val};
 use super::value::NodeValues;
 use crate::abi::ObjectId;
-use crate::abi::state::{self, Guard, GuardSite, Upcall};
+use crate::abi::state::{Guard, GuardSite};
 use crate::analysis::NodeId;
-use crate::model::NULL_PAGE;
-use crate::model::Parameter::Pointer;
 
 /// An object up to this size starts in the nursery, whatever its layout.
 const BORN_YOUNG: i64 = 2048;
@@ -136,50 +129,4 @@ fn checked_product(e: &mut IrEmitter, a: Value, b: Value, saturates: bool) -> Fa
     }
     let (product, too_large) = (e.b.binary(Mul, a, b)?, e.b.i64(-1)?);
     e.b.select(holds, product, too_large)
-}
-
-/// `gc_len`.
-pub fn length(
-    e: &mut IrEmitter,
-    values: &NodeValues,
-    checks: &mut AccessChecks,
-    node: NodeId,
-) -> Fallible<Value> {
-    let pointer = e.analysis.graph.input(node, 0);
-    let (val, facts) = (values[pointer], e.facts(pointer, values[pointer]));
-    if let Some(element) = facts.element.filter(|_| facts.is_null_only_without_owner()) {
-        let val = checks.require_owner(e, val, 0)?;
-        let size = e.direct_size(val)?;
-        return match element.is_power_of_two() {
-            true => e.b.binary_imm(Shr, size, element.ilog2().into()),
-            false => e.b.binary_imm(UDiv, size, element.into()),
-        };
-    }
-
-    // The header's layout index is an `ObjectId`, and the table has a row for each. That is 0 for all
-    // that the bridge must count or refuse, and so is never divided by.
-    let info = e.header(val, I32, Header::INFO_OFFSET)?;
-    let object = e.b.binary_imm(And, info, Header::MAX_LAYOUTS as i64 - 1)?;
-    let object = e.b.unary(UnaryOp::Zext, object)?;
-    let position = e.b.binary_imm(Shl, object, 2)?;
-    let row = e.b.binary(Add, e.b.context(), position)?;
-    let access = Access::BITS_32.aligned().in_class(HEADERS).immutable();
-    let mut element = e.b.load(I32, access, row, state::ELEMENT_SIZES)?;
-    if !facts.is_null_only_without_owner() {
-        // `bits < NULL_PAGE` is a null pointer, whatever its owner.
-        let (bits, zero) = (e.bits(val)?, e.b.i32(0)?);
-        let is_null = e.b.compare_imm(Ult, bits, NULL_PAGE as i64)?;
-        element = e.b.select(is_null, zero, element)?;
-    }
-    let is_unlisted = e.b.compare_imm(Eq, element, 0)?;
-    e.choose(is_unlisted, I64, &mut |e, unlisted| {
-        if unlisted {
-            return Ok(
-                call_bridge(e, values, node, Upcall::Length as usize, &[Some(Pointer)])?.word
-            );
-        }
-        let size = e.header(val.non_null(), I32, Header::SIZE_OFFSET)?;
-        let count = e.b.binary(UDiv, size, element)?;
-        e.b.unary(UnaryOp::Zext, count)
-    })
 }

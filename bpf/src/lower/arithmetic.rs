@@ -12,13 +12,13 @@
 //! jlt r1, r2, more    v5: i32 = ult v4, end
 //! ```
 
-use stillpoint_codegen::ir::Type::{I32, I64, Ref};
+use stillpoint_codegen::ir::Type::{I32, I64};
 use stillpoint_codegen::ir::{self, BinaryOp, Value};
 use stillpoint_mem::Fallible;
 
+use super::contest::{add_piece, owner_of};
 use super::emit::{IrEmitter, IrOwner, Val};
 use super::value::NodeValues;
-use crate::abi::HostFunction;
 use crate::analysis::{
     BranchTest, Demand, IS_THOROUGH, NodeId, Range, SsaNode, keeps_owner, stays_below,
 };
@@ -122,12 +122,12 @@ fn on_pointers(
         if wants_owner && step.owner == IrOwner::None && in_place() {
             return Ok(Val { word: combine(e, op, base.word, step.word)?, ..base });
         }
-        let piece =
-            (0..2).rfind(|&it| analysis.flags[nodes[it]].is_piece && vals[it].word_is_bits());
-        if let Some(piece) = piece.filter(|&it| {
-            IS_THOROUGH && wants_owner && op == AluOp::Add && !vals[1 - it].word_is_bits()
-        }) {
-            return add_piece(e, id, vals, piece);
+        if IS_THOROUGH
+            && wants_owner
+            && op == AluOp::Add
+            && let Some(sum) = add_piece(e, id, vals)?
+        {
+            return Ok(sum);
         }
     }
     let right_bits = Val::number(e.bits(right)?);
@@ -140,28 +140,6 @@ fn on_pointers(
     Ok(Val::absolute(owner_of(e, op, [left, right], pieces, bits.word)?, bits.word))
 }
 
-/// The sum of a pointer that is kept as an offset, and the piece at that position. Unless the piece
-/// turns out to have an owner, it is added as any number is.
-fn add_piece(e: &mut IrEmitter, sum: NodeId, vals: [Val; 2], piece: usize) -> Fallible<Val> {
-    let (pointer, piece) = (vals[1 - piece], vals[piece]);
-    let (owner, word) = (e.reference(pointer.owner)?, e.add(pointer.word, piece.word)?);
-    let (rival, cold, done) = (e.reference(piece.owner)?, e.b.cold_block()?, e.b.block()?);
-    let is_contested = e.is_some(rival)?;
-    e.b.branch(is_contested, (cold, &[]), (done, &[owner, word]))?;
-
-    e.b.switch_to(cold);
-    let bits = e.bits(Val { word, ..pointer })?;
-    let owner = nearer(e, vals, bits)?;
-    let word = e.offset(Val {
-        node: sum.into(),
-        ..Val::absolute(IrOwner::Dynamic(owner), bits).non_null()
-    })?;
-    e.b.jump(done, &[owner, word])?;
-    e.b.switch_to(done);
-    let (owner, word) = (e.b.param(done, Ref)?, e.b.param(done, I64)?);
-    Ok(Val::relative(IrOwner::Dynamic(owner), word))
-}
-
 /// An operation that keeps an owner, on two words of one type.
 pub fn combine(e: &mut IrEmitter, op: AluOp, left: Value, right: Value) -> Fallible<Value> {
     match binary_op(op) {
@@ -169,51 +147,6 @@ pub fn combine(e: &mut IrEmitter, op: AluOp, left: Value, right: Value) -> Falli
         Some(BinaryOp::Add) if e.b.ty(left) == I64 => e.add(left, right),
         Some(op) => e.b.binary(op, left, right),
     }
-}
-
-/// The owner of a result that has `bits`, given the operands and which of them are pieces.
-pub fn owner_of(
-    e: &mut IrEmitter,
-    op: AluOp,
-    vals: [Val; 2],
-    pieces: [bool; 2],
-    bits: Value,
-) -> Fallible<IrOwner> {
-    let of = vals.map(|val| val.owner);
-    match (op, of) {
-        (_, [left, IrOwner::None]) | (AluOp::Sub, [left @ IrOwner::None, _]) => return Ok(left),
-        (AluOp::Sub, [left, right]) if left == right => return Ok(IrOwner::None),
-        (_, [left, right]) if left == IrOwner::None || left == right => return Ok(right),
-        _ => {}
-    }
-    let owners = [e.reference(of[0])?, e.reference(of[1])?];
-    if op == AluOp::Sub {
-        let (same, null) = (e.b.compare(ir::Condition::Eq, owners[0], owners[1])?, e.b.null()?);
-        return e.b.select(same, null, owners[0]).map(IrOwner::Dynamic);
-    }
-    // The operand that is the likelier to be a number is tested first.
-    let doubt = |side: usize| (pieces[side], vals[side].may_be_null());
-    let minor = usize::from(doubt(1) >= doubt(0));
-    let (contested, done) = (e.b.cold_block()?, e.b.block()?);
-    let tested = if pieces[minor] { &[minor][..] } else { &[minor, 1 - minor] };
-    for (position, &side) in tested.iter().enumerate() {
-        let next = if position + 1 == tested.len() { contested } else { e.b.block()? };
-        let has_owner = e.is_some(owners[side])?;
-        e.b.branch(has_owner, (next, &[]), (done, &[owners[1 - side]]))?;
-        e.b.switch_to(next);
-    }
-    let owner = nearer(e, vals, bits)?;
-    e.b.jump(done, &[owner])?;
-    e.b.switch_to(done);
-    e.b.param(done, Ref).map(IrOwner::Dynamic)
-}
-
-/// Of two owners, of which one may be null, the one that is nearer to `bits`.
-fn nearer(e: &mut IrEmitter, vals: [Val; 2], bits: Value) -> Fallible<Value> {
-    // The leaf reads the prefix of each, whether or not the result can have that owner.
-    vals.iter().filter_map(|val| val.node.get()).for_each(|node| e.use_address(Some(node)));
-    let arguments = [e.reference(vals[0].owner)?, e.reference(vals[1].owner)?, bits];
-    e.call_host(HostFunction::Nearer, &arguments).map(|call| e.b.result(call, 0))
 }
 
 /// Keeps the divisors that would trap away from the machine's division: 0, and -1 if it is signed.

@@ -2,7 +2,8 @@
 //!
 //! Where no owner is involved, a short constant length is done inline, and a moderate one by a leaf
 //! that takes machine addresses. A short length over pairs is inline too, for as long as their owners are
-//! null. The bridge does the rest, and finds the faults of the leaves.
+//! null, and a moderate one goes to a leaf that takes owners. The bridge does the rest, and finds the faults
+//! of the leaves.
 //!
 //! ```text
 //! mov r2, 0           v1 = bounds r1, 12, size
@@ -20,16 +21,14 @@ use stillpoint_mem::Fallible;
 use super::arithmetic::swap;
 use super::call::call_bridge;
 use super::check::AccessChecks;
-use super::emit::{IrEmitter, Lvalue, Val};
+use super::emit::{Frequency, IrEmitter, Lvalue, Val};
 use super::pairs::PairWord;
 use super::value::NodeValues;
-use crate::abi::state::{GuardSite, HostFunction, Upcall};
+use crate::abi::state::{GuardSite, HostFunction, LEAF_BYTES, Upcall};
 use crate::analysis::{INLINE_BYTES, IS_THOROUGH, NodeId, Range, WordKind};
 use crate::model::Parameter::{Number, Pointer};
 use crate::model::Size;
 
-/// The longest that a leaf does. A longer one goes where it can be cancelled.
-const LEAF_BYTES: i64 = 4096;
 const _: () = assert!(INLINE_BYTES <= GuardSite::MAX_WIDTH);
 const PIECES: usize = INLINE_BYTES as usize / 8;
 
@@ -57,7 +56,7 @@ impl MemoryCall<'_> {
         let is_plain_at_times =
             IS_THOROUGH && analysis.word_kinds[node] == WordKind::Pair && analysis.is_solved();
         let order = match (request, len) {
-            _ if has_owners && !is_plain_at_times => self.by_bridge(e).map(Some),
+            _ if has_owners && !is_plain_at_times => self.with_owners(e).map(|()| None),
             (_, None) => self.by_leaf_or_bridge(e).map(Some),
             (Upcall::Copy, Some(len)) => {
                 let (from, to) = (check(e, 1, len, false)?, check(e, 0, len, true)?);
@@ -109,10 +108,28 @@ impl MemoryCall<'_> {
         inline(e)?;
         e.b.jump(done, &[])?;
         e.b.switch_to(slow);
-        self.by_bridge(e)?;
+        self.with_owners(e)?;
         e.b.jump(done, &[])?;
         e.b.switch_to(done);
         Ok(())
+    }
+
+    /// A copy or a fill of words that may have owners. The leaf makes the checks.
+    fn with_owners(&self, e: &mut IrEmitter) -> Fallible {
+        if !IS_THOROUGH {
+            return self.by_bridge(e).map(drop);
+        }
+        let [to, second, len] = [0, 1, 2].map(|it| self.values.input(self.node, it));
+        let (leaf, from) = match self.request {
+            Upcall::Fill => (HostFunction::FillOwned, Val::number(e.bits(second)?)),
+            _ => (HostFunction::CopyOwned, second),
+        };
+        let (to, from) =
+            ((e.reference(to.owner)?, e.offset(to)?), (e.reference(from.owner)?, e.offset(from)?));
+        let arguments = [e.b.context(), to.0, to.1, from.0, from.1, e.bits(len)?];
+        let call = e.call_host(leaf, &arguments)?;
+        let has_declined = e.b.compare_imm(Eq, e.b.result(call, 0), 0)?;
+        e.when_as(Some(has_declined), Frequency::Rare, &mut |e| self.by_bridge(e).map(drop))
     }
 
     fn by_bridge(&self, e: &mut IrEmitter) -> Fallible<Value> {
@@ -126,7 +143,7 @@ impl MemoryCall<'_> {
         // `1 <= len <= LEAF_BYTES`, as `len - 1 < LEAF_BYTES`. A length of 0 is meant to wrap.
         let len = e.bits(self.values.input(self.node, 2))?;
         let last = e.add_imm(len, -1)?;
-        let is_moderate = e.b.compare_imm(Ult, last, LEAF_BYTES)?;
+        let is_moderate = e.b.compare_imm(Ult, last, LEAF_BYTES as i64)?;
         e.go_on_if(is_moderate, slow)?;
         let first = self.address(e, 0, len, slow)?;
         let (leaf, second) = match self.request {
@@ -137,7 +154,11 @@ impl MemoryCall<'_> {
         let call = e.call_host(leaf, &[first, second, len])?;
         e.b.jump(done, &[e.b.result(call, 0)])?;
 
+        // With no bytes there is nothing to check, and the result is the length.
         e.b.switch_to(slow);
+        let bridge = e.b.cold_block()?;
+        e.b.branch(len, (bridge, &[]), (done, &[len]))?;
+        e.b.switch_to(bridge);
         let result = self.by_bridge(e)?;
         e.b.jump(done, &[result])?;
         e.b.switch_to(done);

@@ -26,30 +26,22 @@ use super::emit::{IrEmitter, IrOwner, Lvalue, STATE, Val};
 use super::value::NodeValues;
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Guard, GuardSite, HostFunction, Naming};
-use crate::analysis::{IS_THOROUGH, NodeId, Range, SsaBlock};
+use crate::analysis::{IS_THOROUGH, NodeId};
 
 /// How many pointers are remembered. Each has one row that it can take.
 const POINTERS: usize = 8;
 
 /// Emits the checks, and remembers those that have passed.
 #[derive(Default)]
-pub struct AccessChecks<'l> {
+pub struct AccessChecks {
     /// How many it has emitted.
     pub count: usize,
-    block: Option<&'l SsaBlock>,
     /// Pointers, and the offsets from each that are inside its owner. They last for an extended basic
     /// block, so those checks dominate the code that is being built.
     passed: [Option<(NodeId, ops::Range<i32>)>; POINTERS],
 }
 
-impl<'l> AccessChecks<'l> {
-    pub fn enter(&mut self, block: &'l SsaBlock) {
-        self.block = Some(block);
-        if !block.continues {
-            self.forget();
-        }
-    }
-
+impl AccessChecks {
     /// For a join, and for a call that may shrink a loan.
     pub fn forget(&mut self) {
         self.passed.fill(None);
@@ -94,8 +86,7 @@ impl<'l> AccessChecks<'l> {
         // An `i16` and a width fit an `i32`.
         let bytes = i32::from(offset)..i32::from(offset) + width as i32;
         let passed = self.remember(analysis.graph.root(node), bytes.clone());
-        let is_always_inside =
-            self.block.is_some_and(|it| analysis.is_inside(node, offset.into(), width, it.length));
+        let is_always_inside = analysis.is_inside(node, offset.into(), width, e.block.length);
         let is_inside = is_always_inside
             || passed.as_ref().is_some_and(|it| it.start <= bytes.start && bytes.end <= it.end);
         // Past the check of the owner, it is the only one that there can be. After a misprediction, the
@@ -107,8 +98,12 @@ impl<'l> AccessChecks<'l> {
             }
             val = Val { owner: IrOwner::Fixed(object), ..val.non_null() };
         }
-        let is_steady = IS_THOROUGH && !is_always_inside && self.is_steady(e, node, val);
-        let null_is_empty = is_steady && Self::treats_null_as_empty(e, node, val);
+        let is_steady = IS_THOROUGH && !is_always_inside && e.is_steady(node, val);
+        // In a view null has the size 0 already, and such a load needs nothing else of the owner.
+        let known_view = if e.has_views() { e.known_view(val.owner) } else { None };
+        let is_viewed = known_view.is_some() && val.relative && !writes && !is_always_inside;
+        let null_is_empty = (is_viewed && passed.is_none() && val.may_be_null())
+            || (is_steady && Self::treats_null_as_empty(e, node, val));
         if passed.is_none() && !null_is_empty {
             self.require_owner(e, val, offset)?;
         }
@@ -121,9 +116,12 @@ impl<'l> AccessChecks<'l> {
             return Ok(at);
         }
         if null_is_empty {
-            (at.facts.size, at.facts.static_size) = (at.facts.size.join(Range::ZERO), 0);
-            // Where the fields of a descriptor are loaded ahead, the owner may be anything.
-            at.facts.may_be_direct = true;
+            at.allow_for_null();
+        }
+        // Outside a loop, masked code does as well with the `select`s that each access asks for.
+        let gains_by_view = known_view.is_some() || is_steady || !analysis.settings.masked;
+        if e.has_views() && at.facts.may_be_lent && at.facts.may_be_direct && gains_by_view {
+            at.view = Some(e.view(&at)?);
         }
         let needs_writable = writes && at.facts.may_be_read_only;
         if !is_inside || needs_writable || analysis.settings.masked {
@@ -229,13 +227,6 @@ impl<'l> AccessChecks<'l> {
             e.b.guard(holds, Guard::Writable as u16, site, &[start, name])?;
         }
         Ok(())
-    }
-
-    /// See [`Val::is_steady`].
-    fn is_steady(&self, e: &IrEmitter, node: NodeId, val: Val) -> bool {
-        let header = self.block.and_then(|block| block.header.get());
-        matches!(val.owner, IrOwner::Dynamic(_))
-            && header.is_some_and(|it| !e.is_fast && e.analysis.stays_in_one_object(node, it))
     }
 
     /// Whether a steady owner that is null is left to fail the bounds check, as an object of size 0.

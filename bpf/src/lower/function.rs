@@ -16,13 +16,14 @@
 use stillpoint_codegen::ir::{Block, Func, Value};
 use stillpoint_mem::{Fallible, Id, IdRange, Memory, Unique, Vacant, Vec};
 
-use super::allocate::{self, Mutator};
+use super::allocate::Mutator;
 use super::bytes::MemoryCall;
 use super::call::{FunctionCalls, call_bridge};
 use super::check::AccessChecks;
 use super::convention::{PARAMETERS, PassMode};
 use super::emit::{IrEmitter, IrOwner, Val};
 use super::helper::{self, HelperCall};
+use super::measure::measure;
 use super::memory::CheckedAccess;
 use super::polls::UnpolledWork;
 use super::value::NodeValues;
@@ -48,7 +49,7 @@ pub enum FunctionRole {
 pub struct FunctionLowerer<'l> {
     graph: &'l SsaGraph<'l>,
     values: NodeValues<'l>,
-    checks: AccessChecks<'l>,
+    checks: AccessChecks,
     mutator: Mutator,
     calls: FunctionCalls<'l>,
     unpolled: UnpolledWork<'l>,
@@ -135,7 +136,10 @@ impl<'l> FunctionLowerer<'l> {
         for id in body.blocks {
             let block = &self.graph.blocks[id];
             e.b.switch_to(self.block(id));
-            self.checks.enter(block);
+            e.block = &analysis.graph.blocks[id];
+            if !block.continues {
+                self.checks.forget();
+            }
             self.mutator.forget_fresh();
             if !block.continues && id != first {
                 e.forget_values();
@@ -320,7 +324,7 @@ impl<'l> FunctionLowerer<'l> {
                 call_bridge(e, values, node, Upcall::Room as usize, &[Some(Parameter::Number)])
             }
             Callee::Builtin(Builtin::Size) => {
-                call_bridge(e, values, node, Upcall::Size as usize, &[Some(Parameter::Pointer)])
+                measure(e, values, checks, (node, Upcall::Size)).map(Val::number)
             }
             Callee::Builtin(Builtin::Trap) => {
                 call_bridge(e, values, node, Upcall::Trap as usize, &[])
@@ -331,7 +335,7 @@ impl<'l> FunctionLowerer<'l> {
             Callee::Builtin(Builtin::Allocate) => self.mutator.allocate(e, values, node, false),
             Callee::Builtin(Builtin::TryAllocate) => self.mutator.allocate(e, values, node, true),
             Callee::Builtin(Builtin::Length) => {
-                allocate::length(e, values, checks, node).map(Val::number)
+                measure(e, values, checks, (node, Upcall::Length)).map(Val::number)
             }
             Callee::Builtin(Builtin::Copy) => memory_call(Upcall::Copy).lower(e, checks),
             Callee::Builtin(Builtin::Fill) => memory_call(Upcall::Fill).lower(e, checks),

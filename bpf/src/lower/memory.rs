@@ -17,7 +17,8 @@ use stillpoint_codegen::ir::{self, Value};
 use stillpoint_mem::Fallible;
 
 use super::allocate::Mutator;
-use super::arithmetic::{combine, owner_of};
+use super::arithmetic::combine;
+use super::contest::owner_of;
 use super::emit::{IrEmitter, IrOwner, Lvalue, Val};
 use super::pairs::{PairWord, StoredOwner};
 use super::value::NodeValues;

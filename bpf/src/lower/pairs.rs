@@ -14,11 +14,11 @@
 use stillpoint_codegen::ir::BinaryOp::{And, Or, Shr};
 use stillpoint_codegen::ir::Condition::{Eq, Ne, Ult};
 use stillpoint_codegen::ir::Type::{I64, Ref};
-use stillpoint_codegen::ir::Value;
+use stillpoint_codegen::ir::{Block, Value};
 use stillpoint_mem::Fallible;
 
 use super::allocate::Mutator;
-use super::emit::{AddressMode, Frequency, INVARIANT, IrEmitter, IrOwner, Lvalue, Val};
+use super::emit::{AddressMode, Frequency, INVARIANT, IrEmitter, IrOwner, Lvalue, OwnerView, Val};
 use crate::abi::state;
 use crate::analysis::IS_THOROUGH;
 use crate::model::{DESCRIBED_BYTES, Size, UNIT};
@@ -56,7 +56,11 @@ impl PairWord<'_> {
 
     /// An `i32` that is not 0 if the memory is lent or at a raw address, unless it cannot be.
     fn keeps_no_owners(self, e: &mut IrEmitter) -> Fallible<Option<Value>> {
-        let lent = self.at.facts.may_be_lent.then(|| e.is_lent(self.at.pointer)).transpose()?;
+        let is_lent = |e: &mut IrEmitter| match self.at.view {
+            Some(_) => e.flag(self.at.pointer, state::LENT),
+            None => e.is_lent(self.at.pointer),
+        };
+        let lent = self.at.facts.may_be_lent.then(|| is_lent(e)).transpose()?;
         if !self.at.may_be_raw {
             return Ok(lent);
         }
@@ -73,6 +77,16 @@ impl PairWord<'_> {
         // Whole words of the offset stay in the displacement, so the fields of a struct share the rest.
         let (mut word, offset) = (pointer.word, self.offset() & -8);
         if !facts.offset.is_aligned(8) {
+            if IS_THOROUGH
+                && !(pointer.is_steady || facts.size.stride == 0 || facts.size.is_aligned(8))
+            {
+                // Nothing can be hoisted, so one rounding serves both: the sum is `((start | 7) + size) & -8`.
+                let (start, size) = (e.add_imm(word, self.offset() & 7)?, e.size(self.at)?);
+                let last = e.b.binary_imm(Or, start, 7)?;
+                let (sum, owner) = (e.add(last, size)?, e.reference(pointer.owner)?);
+                let index = e.b.binary_imm(And, sum, -8)?;
+                return e.indexed(owner, index, offset);
+            }
             let start = e.add_imm(word, self.offset() & 7)?;
             word = e.b.binary_imm(And, start, -8)?;
         }
@@ -86,17 +100,11 @@ impl PairWord<'_> {
         e.indexed(owners, word, offset)
     }
 
-    /// The same, or for a loan the word of its descriptor that only a context uses, which is null. The choice
-    /// is made outside the loop.
-    fn slot_or_null_word(self, e: &mut IrEmitter) -> Fallible<AddressMode> {
-        let (is_lent, size) = (e.is_lent(self.at.pointer)?, e.size(self.at)?);
-        let (null_word, padded) = (e.b.i64(state::LOAN_PACKET.into())?, e.pad(size)?);
-        let (none, words) = (e.b.i64(0)?, e.b.i64(-8)?);
-        let (first, mask) =
-            (e.b.select(is_lent, null_word, padded)?, e.b.select(is_lent, none, words)?);
-        let (owner, start) = (e.reference(self.at.pointer.owner)?, self.start(e)?);
-        let (owners, index) = (e.add(owner, first)?, e.b.binary(And, start, mask)?);
-        e.indexed(owners, index, 0)
+    /// The same by a view, where it is a word of the descriptor if the memory is lent.
+    fn slot_in(self, e: &mut IrEmitter, view: OwnerView) -> Fallible<AddressMode> {
+        let start = self.start(e)?;
+        let index = e.b.binary(And, start, view.mask)?;
+        e.indexed(view.owners, index, 0)
     }
 
     #[inline(never)]
@@ -104,13 +112,8 @@ impl PairWord<'_> {
         if !self.may_keep_owners() {
             return self.lent_owner(e);
         }
-        let Lvalue { pointer, ref facts, may_be_raw, .. } = *self.at;
-        if IS_THOROUGH
-            && pointer.is_steady
-            && facts.may_be_lent
-            && !(facts.may_be_context || may_be_raw)
-        {
-            let (base, displacement) = self.slot_or_null_word(e)?;
+        if let Some(view) = self.at.view.filter(|_| IS_THOROUGH && !self.at.facts.may_be_context) {
+            let (base, displacement) = self.slot_in(e, view)?;
             return e.b.load(Ref, self.at.owner_access(), base, displacement);
         }
         let (base, displacement) = self.slot(e)?;
@@ -161,36 +164,56 @@ impl PairWord<'_> {
         let change = if is_number { Frequency::Rare } else { Frequency::Common };
         let owner = e.reference(val.owner)?;
         let matters = (!is_word && !has_owner).then(|| e.is_some(owner)).transpose()?;
+        // A part of a word seldom has an owner, and cold code should not keep a view's registers taken.
+        let view = self.at.view.filter(|_| IS_THOROUGH && is_word);
         e.when_as(matters, change, &mut |e| {
-            let slot = self.slot(e)?;
-            let keeps = self.keeps_no_owners(e)?.map(|none| e.b.compare_imm(Eq, none, 0));
-            e.when(keeps.transpose()?, &mut |e| {
-                let write = &mut |e: &mut IrEmitter, old| {
-                    // `start & 7 == 0` or `owner != null`, unless one of them is known to hold.
-                    let is_aligned = self.at.facts.offset.plus(self.offset()).is_aligned(8);
-                    let applies = (is_word && !has_owner && !is_aligned).then(|| {
-                        let (start, some) = (self.start(e)?, e.is_some(owner)?);
-                        let within_word = e.b.binary_imm(And, start, 7)?;
-                        let is_whole = e.b.compare_imm(Eq, within_word, 0)?;
-                        e.b.binary(Or, is_whole, some)
-                    });
-                    e.when(applies.transpose()?, &mut |e| {
-                        mutator.store_reference(
-                            e,
-                            (self.at, slot),
-                            old,
-                            (owner, stored.may_be_young),
-                        )
-                    })
-                };
-                if !mutator.has_work_for(e, self.at) {
-                    return write(e, None);
-                }
-                // The collector has heard of the owner that is there, so storing it again tells it nothing.
-                let old = e.b.load(Ref, self.at.owner_access(), slot.0, slot.1)?;
-                let differs = e.b.compare(Ne, old, owner)?;
-                e.when_as(Some(differs), change, &mut |e| write(e, Some(old)))
-            })
+            let slot = match view {
+                Some(view) => self.slot_in(e, view)?,
+                None => self.slot(e)?,
+            };
+            // Only a view's slot can be read before it is known that there is one.
+            let done = e.b.block()?;
+            if view.is_none() {
+                self.leave_if_ownerless(e, done)?;
+            }
+            // The collector has heard of the owner that is there, so storing it again tells it nothing.
+            let old = mutator
+                .has_work_for(e, self.at)
+                .then(|| e.b.load(Ref, self.at.owner_access(), slot.0, slot.1))
+                .transpose()?;
+            if let Some(old) = old {
+                let (differs, next) = (e.b.compare(Ne, old, owner)?, e.block_as(change)?);
+                e.b.branch(differs, (next, &[]), (done, &[]))?;
+                e.b.switch_to(next);
+            }
+            if view.is_some() {
+                self.leave_if_ownerless(e, done)?;
+            }
+            if is_word && !has_owner && !self.at.facts.offset.plus(self.offset()).is_aligned(8) {
+                // A number clears the owner only if `start & 7 == 0`.
+                let start = self.start(e)?;
+                let within_word = e.b.binary_imm(And, start, 7)?;
+                let (astride, next) = (
+                    e.b.cold_block()?,
+                    e.block_as(if old.is_some() { change } else { Frequency::Common })?,
+                );
+                e.b.branch(within_word, (astride, &[]), (next, &[]))?;
+                e.b.switch_to(astride);
+                let is_pointer = e.is_some(owner)?;
+                e.b.branch(is_pointer, (next, &[]), (done, &[]))?;
+                e.b.switch_to(next);
+            }
+            mutator.store_reference(e, (self.at, slot), old, (owner, stored.may_be_young))?;
+            e.b.jump(done, &[])?;
+            e.b.switch_to(done);
+            Ok(())
         })
+    }
+
+    /// Goes to `done` if the memory keeps no owners.
+    fn leave_if_ownerless(self, e: &mut IrEmitter, done: Block) -> Fallible {
+        let Some(keeps_none) = self.keeps_no_owners(e)? else { return Ok(()) };
+        let keeps = e.b.compare_imm(Eq, keeps_none, 0)?;
+        e.go_on_if(keeps, done)
     }
 }

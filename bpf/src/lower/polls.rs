@@ -13,7 +13,7 @@
 use stillpoint_mem::{Fallible, Id, Memory, Vec};
 
 use crate::analysis::{SsaBlockId, SsaEdge, SsaOp};
-use crate::model::Callee;
+use crate::model::{Builtin, Callee};
 
 /// About how many machine instructions a path may take without a poll.
 const BOUND: u32 = 1 << 18;
@@ -32,6 +32,8 @@ impl<'l> UnpolledWork<'l> {
         let work = match op {
             // The callee loses its entry poll if it is inlined, and may be a row of memory functions.
             Some(SsaOp::Call(Callee::Function(_) | Callee::Register(_))) => 1 << 14,
+            // A leaf may find the owners of a few dozen words one by one.
+            Some(SsaOp::Call(Callee::Builtin(Builtin::Copy))) => 1 << 13,
             // What is inline or a leaf handles up to 4 KiB. The bridge polls by itself.
             Some(SsaOp::Call(_)) => 1 << 9,
             _ => 8,

@@ -306,6 +306,13 @@ impl<'a> Heap<'a> {
         }
     }
 
+    /// Whether [`keep_up`](Self::keep_up) would make a pause. A host that may not collect just now can put its
+    /// stores off until it may.
+    #[inline]
+    pub fn is_behind(&self) -> bool {
+        self.remembered.is_filling()
+    }
+
     /// Makes a pause if so many stores have been recorded that one is due. That is one comparison.
     ///
     /// Allocations and [polls](Self::poll) do this too. A host calls it wherever else stores could pile

@@ -147,6 +147,7 @@ impl Header {
     }
 
     /// The client's flags.
+    #[inline]
     pub const fn flags(self) -> u8 {
         (self.0 >> (32 + Self::FLAGS_SHIFT)) as u8 & 15
     }

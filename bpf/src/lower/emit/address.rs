@@ -1,7 +1,7 @@
 //! The size of an owner, and the machine address of its bytes.
 //!
 //! The bytes of a *direct* object start at its reference. The owner of a loan is a descriptor, which has
-//! the address and the length. Where the facts allow both, a `select` chooses.
+//! the address and the length. Where the facts allow both, a `select` chooses, or a [view](super::view).
 //!
 //! ```text
 //! ldxb r0, [r1+2]     v1 = offset owner, r1           ; in a direct object
@@ -19,9 +19,9 @@ use stillpoint_codegen::ir::{Access, AliasClass, UnaryOp, Value};
 use stillpoint_mem::Fallible;
 use stillpoint_runtime::heap::Header;
 
-use super::{HEADERS, IrEmitter, IrOwner, Val};
+use super::{HEADERS, IrEmitter, IrOwner, OwnerView, Val};
 use crate::abi::state::{self, LENT, PREFIX_SIZE};
-use crate::analysis::{IS_THOROUGH, NodeId, PointerFacts};
+use crate::analysis::{IS_THOROUGH, NodeId, PointerFacts, Range};
 
 /// The bytes at a constant offset from a pointer.
 pub struct Lvalue {
@@ -30,6 +30,8 @@ pub struct Lvalue {
     pub offset: i64,
     pub facts: PointerFacts,
     pub may_be_raw: bool,
+    /// Only an owner that may be either lent or direct has one.
+    pub view: Option<OwnerView>,
     class: AliasClass,
 }
 
@@ -41,6 +43,12 @@ impl Lvalue {
     pub fn access(&self, bytes: u32) -> Access {
         let access = Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class);
         if self.facts.may_be_shared || self.may_be_raw { access.volatile() } else { access }
+    }
+
+    /// Makes the facts allow for a null owner, as a direct object of size 0.
+    pub fn allow_for_null(&mut self) {
+        (self.facts.size, self.facts.static_size) = (self.facts.size.join(Range::ZERO), 0);
+        self.facts.may_be_direct = true;
     }
 
     /// For a word that holds an owner, which is never in such memory.
@@ -68,6 +76,7 @@ impl IrEmitter<'_, '_> {
             offset: offset.into(),
             facts: self.facts(node, val),
             may_be_raw,
+            view: None,
             class: self.alias_class(node),
         })
     }
@@ -79,7 +88,9 @@ impl IrEmitter<'_, '_> {
     }
 
     pub fn size(&mut self, at: &Lvalue) -> Fallible<Value> {
-        if at.facts.is_bare {
+        if let Some(view) = at.view.filter(|_| IS_THOROUGH) {
+            return Ok(view.size);
+        } else if at.facts.is_bare {
             return self.b.i64(at.facts.static_size);
         }
         match (at.pointer.owner, at.facts.may_be_lent, at.facts.may_be_direct) {
@@ -104,7 +115,7 @@ impl IrEmitter<'_, '_> {
 
     /// Whether the owner is lent, and a field of its descriptor if so. If not, the word that is as far
     /// into its prefix: the virtual address for the data, and the header for the length.
-    fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
+    pub(super) fn of_possible_loan(&mut self, val: Val, field: i32) -> Fallible<(Value, Value)> {
         let (is_lent, owner) = (self.is_lent(val)?, self.owner_or_null_object(val)?);
         let shift = self.b.unary(UnaryOp::Zext, is_lent)?;
         let (start, access) = (self.add(owner, shift)?, self.prefix_access(val));
@@ -116,6 +127,7 @@ impl IrEmitter<'_, '_> {
     pub fn address(&mut self, at: &Lvalue) -> Fallible<AddressMode> {
         let (pointer, lent) = (at.pointer, at.facts.may_be_lent);
         let base = match pointer.owner {
+            _ if let Some(view) = at.view.filter(|_| IS_THOROUGH) => view.start,
             IrOwner::None => return self.displaced(pointer.word, at.offset),
             IrOwner::Fixed(object) if lent => self.entry_field(object, state::LOAN_DATA)?,
             IrOwner::Dynamic(_) if lent && !at.facts.may_be_direct => {
@@ -123,16 +135,8 @@ impl IrEmitter<'_, '_> {
             }
             IrOwner::Dynamic(owner) if lent => {
                 let (is_lent, data) = self.of_possible_loan(pointer, state::LOAN_DATA)?;
-                if IS_THOROUGH && pointer.is_steady {
-                    // An integer could not cross the loop's poll. A loan's bytes are an offset from null.
-                    let (null, zero) = (self.b.null()?, self.b.i64(0)?);
-                    let object = self.b.select(is_lent, null, owner)?;
-                    let start = self.b.select(is_lent, data, zero)?;
-                    self.add(object, start)?
-                } else {
-                    let direct = self.b.unary(UnaryOp::RefToInt, owner)?;
-                    self.b.select(is_lent, data, direct)?
-                }
+                let direct = self.b.unary(UnaryOp::RefToInt, owner)?;
+                self.b.select(is_lent, data, direct)?
             }
             owner => return self.direct(owner, pointer.word, at.offset),
         };

@@ -65,6 +65,8 @@ impl<'a> HostImports<'a> {
             Copy => "stillpoint_copy",
             Fill => "stillpoint_fill",
             Compare => "stillpoint_compare",
+            CopyOwned => "stillpoint_copy_owned",
+            FillOwned => "stillpoint_fill_owned",
             IsField => "stillpoint_is_field",
             Element => "stillpoint_element",
             Lookup => "stillpoint_lookup",
@@ -78,6 +80,9 @@ impl<'a> HostImports<'a> {
             Bridge => module.add_signature(&[I64.into(); 1 + Reg::ARGUMENTS.len()], &[I64, Ref]),
             Nearer => module.add_signature(&[Ref, Ref, I64].map(Into::into), &[Ref]),
             Copy | Fill | Compare => module.add_signature(&[I64.into(); 3], &[I64]),
+            CopyOwned | FillOwned => {
+                module.add_signature(&[I64, Ref, I64, Ref, I64, I64].map(Into::into), &[I64])
+            }
             IsField => module.add_signature(&[I64, Ref, I64, I64].map(Into::into), &[I64]),
             Element | Lookup | Lookup4 | LookupWords(_) => {
                 module.add_signature(&[I64.into(); 2], &[I64])

@@ -1,8 +1,8 @@
 //! The emitter: the IR builder of one function, with the idioms that all of lowering shares.
 //!
 //! It works on [`Val`]s, and does not know which instruction it is lowering.
-//! `owner` reads what a pointer's owner says of itself, and `address` finds its bytes. This file has
-//! the folds that the fast tier would not make, and the small branches inside one instruction:
+//! `owner` reads what a pointer's owner says of itself, and `address` and `view` find its bytes. This
+//! file has the folds that the fast tier would not make, and the small branches inside one instruction:
 //!
 //! ```text
 //! div r0, r2          v1 = ule r2, 0
@@ -16,6 +16,7 @@ mod address;
 mod imports;
 mod owner;
 mod val;
+mod view;
 
 pub use address::{AddressMode, Lvalue};
 pub use imports::HostImports;
@@ -25,9 +26,10 @@ use stillpoint_codegen::ir::{BinaryOp, Block, Builder, Type, UnaryOp, Value};
 use stillpoint_mem::{Fallible, Id};
 use stillpoint_runtime::heap::Emitter;
 pub use val::{IrOwner, Val};
+pub use view::OwnerView;
 
 use crate::abi::{HostFunction, ObjectId, Plan};
-use crate::analysis::{Analysis, Demand};
+use crate::analysis::{Analysis, Demand, SsaBlock};
 use crate::model::{FunctionId, HelperId, Pc, Thunk};
 
 /// What the functions of a module have asked for so far.
@@ -48,6 +50,8 @@ pub struct IrEmitter<'l, 'a> {
     pub analysis: &'l Analysis<'l>,
     pub plan: &'l Plan<'a>,
     pub function: FunctionId,
+    /// The block that is being lowered.
+    pub block: &'l SsaBlock,
     /// Whether the IR goes to the fast tier, which hoists and merges nothing.
     pub is_fast: bool,
     needs: &'l mut ModuleNeeds<'a>,
@@ -65,6 +69,8 @@ struct AvailableValues {
     entry_loans: heapless::Vec<(ObjectId, Option<i32>, Value), 8>,
     /// The last address that took an addition, after its base and index.
     address: Option<([Value; 2], Value)>,
+    /// Some owners and their views, the most recently used last.
+    views: heapless::Vec<(Value, OwnerView), 4>,
 }
 
 impl<'l, 'a> IrEmitter<'l, 'a> {
@@ -76,7 +82,17 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
         is_fast: bool,
         needs: &'l mut ModuleNeeds<'a>,
     ) -> Self {
-        IrEmitter { b, analysis, plan, function, is_fast, needs, available: Default::default() }
+        let block = &analysis.graph.blocks[analysis.graph.functions[function].blocks.at(0)];
+        IrEmitter {
+            b,
+            analysis,
+            plan,
+            function,
+            block,
+            is_fast,
+            needs,
+            available: Default::default(),
+        }
     }
 
     /// Starts the instruction at `pc`, which is the source place of what follows.
@@ -90,6 +106,7 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
     pub fn forget_values(&mut self) {
         self.available.entry_loans.clear();
         self.available.address = None;
+        self.available.views.clear();
     }
 
     fn is_unconditional(&self) -> bool {

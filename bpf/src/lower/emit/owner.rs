@@ -70,6 +70,13 @@ impl IrEmitter<'_, '_> {
         }
     }
 
+    /// See [`Val::is_steady`]. `val` is the value of `node`.
+    pub fn is_steady(&self, node: NodeId, val: Val) -> bool {
+        let header = self.block.header.get().filter(|_| !self.is_fast);
+        matches!(val.owner, IrOwner::Dynamic(_))
+            && header.is_some_and(|it| self.analysis.stays_in_one_object(node, it))
+    }
+
     #[inline]
     pub fn bits(&mut self, val: Val) -> Fallible<Value> {
         if val.word_is_bits() {

@@ -252,3 +252,30 @@ pub fn sum_of_bytes(w: &mut Writer) {
         w.inspect_object(shape, 1);
     });
 }
+
+/// Reaches a new object from the one before it by their distance, which is a piece whose owner wins. The pointer
+/// that it is added to seems as if it might be lent.
+pub fn relative_pointer(w: &mut Writer) {
+    let (bytes, (pointer, shape)) = (w.need(Kind::Pointer(BYTES)), any_pointer(w));
+    let (near, done) = (w.label(), w.label());
+    w.scope(|w| {
+        emit!(w, "mov r1, 1; mov r2, {}; call gc_calloc", w.pick(&[0, 8, 64]));
+        let first = w.declare_hidden(0);
+        emit!(w, "mov r1, 1; mov r2, 16; call gc_calloc");
+        w.read(pointer, 2);
+        w.read(first, 1);
+        w.read(bytes, 4);
+        unknown_zero(w, 3);
+        emit!(w, "stxdw [r0+8], r2; jeq r3, 0, +1; mov r1, r4");
+        emit!(w, "mov r3, r0; sub r3, r1; jlt r3, 0x10000, {near}; mov r1, r0; mov r3, 0; {near}:");
+        emit!(w, "and r3, 0xffff; {}", w.pick(&["add r1, r3", "add r3, r1; mov r1, r3"]));
+        if w.one_in(2) {
+            emit!(w, "stxdw [r1], r2; ldxdw r1, [r1]");
+        } else {
+            emit!(w, "ldxdw r1, [r1+{}]", w.about(8));
+        }
+        emit!(w, "jeq r1, 0, {done}");
+        w.inspect_object(shape, 1);
+        emit!(w, "{done}:");
+    });
+}

@@ -279,6 +279,14 @@ unsafe fn host_of<'h>(state: &InstanceState<'_>) -> &'h mut dyn HostCalls {
     unsafe { state.direct.host.get().expect("a call is running").as_mut() }
 }
 
+/// # Safety
+/// The code of the instance that has this state has called a leaf, which has not returned.
+#[inline(always)]
+pub(super) unsafe fn running_instance<'i>(state: &InstanceState<'_>) -> &'i NativeInstance<'i> {
+    // SAFETY: Code: the call has stored the pointer, and nothing else has the instance borrowed.
+    unsafe { &*(*ptr::with_exposed_provenance::<ActiveCall>(state.run)).instance.get() }
+}
+
 pub(super) unsafe extern "sysv64" fn bridge(
     state: &InstanceState<'_>,
     r1: u64,

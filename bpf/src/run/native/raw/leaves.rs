@@ -4,7 +4,7 @@ use core::{hint, ptr, slice};
 
 use stillpoint_mem::Id;
 
-use super::call::bridge;
+use super::call::{bridge, running_instance};
 use super::owner::RawOwner;
 use crate::abi::ObjectId;
 use crate::abi::state::{HostFunction, InstanceState};
@@ -20,6 +20,8 @@ pub fn host_address(function: HostFunction) -> *const () {
         HostFunction::Copy => copy as _,
         HostFunction::Fill => fill as _,
         HostFunction::Compare => compare as _,
+        HostFunction::CopyOwned if !is_small => copy_owned as _,
+        HostFunction::FillOwned if !is_small => fill_owned as _,
         HostFunction::IsField => is_field as _,
         HostFunction::Element => element as _,
         HostFunction::Lookup4 if !is_small => lookup_4 as _,
@@ -70,6 +72,35 @@ unsafe extern "sysv64" fn fill(to: *mut u8, byte: u64, len: usize) {
 unsafe extern "sysv64" fn compare(left: *const u8, right: *const u8, len: usize) -> i64 {
     // SAFETY: Code: it has checked both ranges.
     unsafe { slice::from_raw_parts(left, len).cmp(slice::from_raw_parts(right, len)) as i64 }
+}
+
+unsafe extern "sysv64" fn copy_owned(
+    state: &InstanceState<'_>,
+    to: usize,
+    to_offset: u64,
+    from: usize,
+    from_offset: u64,
+    len: u64,
+) -> u64 {
+    // SAFETY: Code: it is running, and passes current owners or null.
+    let (instance, to, from) = unsafe {
+        let instance = running_instance(state);
+        (instance, instance.owner_at(to), instance.owner_at(from))
+    };
+    (len == 0 || instance.copy_at_once((to, to_offset), (from, from_offset), len).is_some()).into()
+}
+
+unsafe extern "sysv64" fn fill_owned(
+    state: &InstanceState<'_>,
+    to: usize,
+    offset: u64,
+    _: usize,
+    byte: u64,
+    len: u64,
+) -> u64 {
+    // SAFETY: Code: it is running, and passes a current owner or null.
+    let to = unsafe { running_instance(state).owner_at(to) };
+    (len == 0 || to.and_then(|to| to.fill_at_once(offset, byte as u8, len)).is_some()).into()
 }
 
 unsafe extern "sysv64" fn is_field(

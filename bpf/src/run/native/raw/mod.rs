@@ -10,8 +10,8 @@
 //!
 //! 1. **State.** The instance's block holds an initialised `InstanceState`, and then the sections and
 //!    functions where the plan puts them. It never moves.
-//! 2. **Safepoint.** While an instance is borrowed, its thread is in no call, or is in the bridge or a
-//!    callback of the runtime. No reference to its heap or its bytes outlasts the borrow.
+//! 2. **Safepoint.** While an instance is borrowed, its thread is in no call, or is in the bridge, a
+//!    callback of the runtime or a leaf, which only shares it and so cannot collect. No reference to its heap or its bytes outlasts the borrow.
 //! 3. **Owner.** An `OwnerRef` is a current reference to an object with a header, whose layout is the
 //!    plan's. So is each word that the plan or the state keeps as a reference, unless it is null.
 //! 4. **Span.** The bytes of a `Span` are inside their owner, or inside a loan that has not ended.

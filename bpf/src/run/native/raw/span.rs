@@ -10,10 +10,13 @@ use stillpoint_mem::Id;
 
 use super::{NativeInstance, OwnerRef, Pointer};
 use crate::abi::ObjectId;
-use crate::abi::state::{LENT, READ_ONLY};
+use crate::abi::state::{LEAF_BYTES, LENT, READ_ONLY};
 use crate::model::{FaultKind, NULL_PAGE, Signal, Trap};
 use crate::run::bounds::{self, Intent};
 use crate::run::packed::{Window, starts_pointer};
+
+/// The most bytes that a leaf copies if it has to look at the owner of each word.
+const OWNED_LEAF_BYTES: u64 = 256;
 
 /// Bytes that have passed their check. One that is written was checked for that, or is being loaded
 /// with the program.
@@ -39,17 +42,15 @@ impl NativeInstance<'_> {
             return Ok(Span { data, len: len as usize, owner: None, offset: 0 });
         }
         let (owner, offset) = at.resolve()?;
-        let Some(inside) = bounds::inside(offset, len, owner.raw.size()) else {
+        let Some(span) = owner.span(offset, len) else {
             return Err(owner.refuse(FaultKind::OutOfBounds, offset, len));
         };
         let is_field =
             || owner.id() == ObjectId::CONTEXT && self.state().units.get().is_writable(offset, len);
-        if intent == Intent::Write && owner.raw.header().flags() & READ_ONLY != 0 && !is_field() {
+        if intent == Intent::Write && !owner.is_writable() && !is_field() {
             return Err(owner.refuse(FaultKind::ReadOnly, offset, len));
         }
-        let lent = owner.raw.loan().map(|loan| ptr::with_exposed_provenance_mut(loan.data));
-        let (start, (offset, len)) = (lent.unwrap_or(owner.raw.0.as_ptr()), inside);
-        Ok(Span { data: start.wrapping_add(offset), len, owner: Some(owner), offset })
+        Ok(span)
     }
 
     /// The bytes from `at` to the end of its owner. At a bare address it is what is known to be
@@ -115,8 +116,30 @@ impl NativeInstance<'_> {
     ) -> Result<(), Trap> {
         let (from, to) = (self.span(from, len, Intent::Read)?, self.span(to, len, Intent::Write)?);
         signal.in_directed_steps(to.range(), from.data < to.data, |step| {
-            from.copy_part(to, step.start - to.offset..step.end - to.offset);
+            let bytes = step.start - to.offset..step.end - to.offset;
+            if !(cfg!(feature = "opt") && from.copy_numbers(to, bytes.clone())) {
+                from.copy_words(to, bytes);
+            }
         })
+    }
+
+    /// `memmove` for a leaf, between owners and offsets. It does nothing and gives `None` if that would
+    /// fault or take long, or if the collector has to catch up first.
+    #[inline(always)]
+    pub(super) fn copy_at_once(
+        &self,
+        to: (Option<OwnerRef<'_>>, u64),
+        from: (Option<OwnerRef<'_>>, u64),
+        len: u64,
+    ) -> Option<()> {
+        let target = to.0.filter(|it| it.is_writable() && len <= LEAF_BYTES)?;
+        let (to, from) = (target.span(to.1, len)?, from.0?.span(from.1, len)?);
+        if from.copy_numbers(to, 0..to.len) {
+            return Some(());
+        }
+        // SAFETY: Safepoint.
+        let is_behind = unsafe { (*self.heap()).is_behind() };
+        (len <= OWNED_LEAF_BYTES && !is_behind).then(|| from.copy_words(to, 0..to.len))
     }
 
     /// `memcmp`.
@@ -132,12 +155,38 @@ impl NativeInstance<'_> {
     }
 }
 
+impl<'i> OwnerRef<'i> {
+    fn is_writable(self) -> bool {
+        self.raw.header().flags() & READ_ONLY == 0
+    }
+
+    /// Its `len` bytes at `offset`, if it has them.
+    #[inline(always)]
+    fn span(self, offset: u64, len: u64) -> Option<Span<'i>> {
+        let (offset, len) = bounds::inside(offset, len, self.raw.size())?;
+        let lent = self.raw.loan().map(|loan| ptr::with_exposed_provenance_mut(loan.data));
+        let start = lent.unwrap_or(self.raw.0.as_ptr());
+        Some(Span { data: start.wrapping_add(offset), len, owner: Some(self), offset })
+    }
+
+    /// `memset` for a leaf. It does nothing and gives `None` if that would fault or take long.
+    #[inline(always)]
+    pub(super) fn fill_at_once(self, offset: u64, byte: u8, len: u64) -> Option<()> {
+        let span = self.span(offset, len).filter(|_| self.is_writable() && len <= LEAF_BYTES)?;
+        // SAFETY: Span. The analysis lets a fill reach references only with whole words of zeros.
+        unsafe { (*span.overwrite()).fill(byte) };
+        Some(())
+    }
+}
+
 impl<'i> Span<'i> {
     /// The owner, if the bytes are its own and not lent.
+    #[inline]
     fn direct_owner(self) -> Option<OwnerRef<'i>> {
         self.owner.filter(|owner| owner.raw.header().flags() & LENT == 0)
     }
 
+    #[inline]
     fn has_references(self) -> bool {
         self.direct_owner().is_some_and(|owner| owner.placement().has_references)
     }
@@ -149,6 +198,7 @@ impl<'i> Span<'i> {
     }
 
     /// Where the owner of the word that holds `byte` is, if the object has a second array.
+    #[inline]
     fn owner_slot(self, byte: usize) -> Option<*mut usize> {
         let owner = self.direct_owner()?.raw;
         let position = owner.header().owners_offset()? + (self.offset + byte) / 8 * 8;
@@ -209,6 +259,7 @@ impl<'i> Span<'i> {
     }
 
     /// Clears the owners of the whole words, and gives the bytes.
+    #[inline]
     fn overwrite(self) -> *mut [u8] {
         let first = self.offset.next_multiple_of(8) - self.offset;
         let owners = self.owner_slot(first);
@@ -227,8 +278,23 @@ impl<'i> Span<'i> {
         self.offset..self.offset + self.len
     }
 
-    /// Copies some of its `bytes` to a span of the same length.
-    fn copy_part(self, to: Span<'i>, bytes: Range<usize>) {
+    /// Copies some of its `bytes` to a span of the same length if that changes no owner, and says whether it has.
+    #[inline(always)]
+    fn copy_numbers(self, to: Span<'i>, bytes: Range<usize>) -> bool {
+        let changes_owners = self.has_references()
+            || to.has_references()
+            || to.owner_slot(0).is_some()
+                && (self.has_owners_in(&bytes) || to.has_owners_in(&bytes));
+        if !changes_owners {
+            // SAFETY: Span, for both, and `copy` lets them overlap.
+            unsafe { ptr::copy(self.data.add(bytes.start), to.data.add(bytes.start), bytes.len()) };
+        }
+        !changes_owners
+    }
+
+    /// Copies some of its `bytes` to a span of the same length, with their owners.
+    #[inline(never)]
+    fn copy_words(self, to: Span<'i>, bytes: Range<usize>) {
         let skew = to.offset % 8;
         let (first, end) = ((skew + bytes.start) / 8, (skew + bytes.end).div_ceil(8));
         // As in `memmove`, this order reads each word before it is overwritten.
@@ -266,6 +332,7 @@ impl<'i> Span<'i> {
     }
 
     /// Whether a word with one of these `bytes`, which are not references, may have an owner.
+    #[inline(always)]
     fn has_owners_in(self, bytes: &Range<usize>) -> bool {
         let Some(first) = self.owner_slot(bytes.start) else { return self.is_context() };
         let words = (self.offset + bytes.end).div_ceil(8) - (self.offset + bytes.start) / 8;
