@@ -11,7 +11,7 @@ use stillpoint_mem::{Allocator, Arena, Memory, Unique, Vacant, Vec};
 use observer::Stage;
 pub use observer::{Observer, Snapshot};
 
-use passes::{GC_PASSES, IrPass, LEAN_GC_PASSES, ir_passes};
+use passes::{GC_PASSES, IrPass, LEAN_FAST_GC_PASSES, LEAN_GC_PASSES, ir_passes};
 
 use crate::analysis::{Flow, SharedFlow, Unit};
 use crate::inline::{self, CallGraph};
@@ -79,8 +79,13 @@ impl<'a> Compiler<'a> {
     /// inlined. Only a build with debug assertions verifies it, and calls of `always_inline` functions and of
     /// a strategy's poll function stay calls.
     ///
-    /// A release build that compiles only this way does not link the verifier, nor the inliner unless it has
-    /// the opt tier. The object is boxed, which keeps it off the stack while the passes run.
+    /// For the fast tier, every derived reference must also be an `offset` that is used before the next
+    /// safepoint, counting the polls of loops and returns. That tier then compiles internal functions too,
+    /// whether or not anything refers to them.
+    ///
+    /// A release build that compiles only this way does not link the verifier. Unless it has the opt tier, nor
+    /// does it link the inliner, or what keeps derived references across safepoints. The object is boxed,
+    /// which keeps it off the stack while the passes run.
     ///
     /// ```
     /// use stillpoint_codegen::{Compiler, Options, Target, text};
@@ -93,7 +98,8 @@ impl<'a> Compiler<'a> {
     /// # Ok::<(), Box<dyn core::error::Error>>(())
     /// ```
     pub fn compile_lean(&self, module: &mut Module<'_>) -> Result<Unique<'a, Object<'a>>, Error> {
-        let mut emitter = self.emit(module, &LEAN, None)?;
+        let is_opt = cfg!(feature = "opt") && self.options.tier == Tier::Opt;
+        let mut emitter = self.emit(module, if is_opt { &LEAN } else { &LEAN_FAST }, None)?;
         self.finish_boxed(&mut emitter, module)
     }
 
@@ -127,7 +133,10 @@ impl<'a> Compiler<'a> {
         };
         driver.verify(module)?;
         driver.inline_forced(module)?;
-        let needed = driver.inline(module)?;
+        let needed = match pipeline.follows_calls {
+            true => driver.inline(module)?,
+            false => self.defined_in(module)?,
+        };
         let mut emitter = ModuleEmitter::new(self.memory, &self.target, module, &self.options)?;
         for &function in &needed {
             module
@@ -135,6 +144,12 @@ impl<'a> Compiler<'a> {
                 .transpose()?;
         }
         Ok(emitter)
+    }
+
+    fn defined_in(&self, module: &Module<'_>) -> Result<Vec<'a, Func>, Error> {
+        let mut defined = Vec::new(self.memory);
+        defined.extend(module.functions().filter(|&function| module.is_defined(function)))?;
+        Ok(defined)
     }
 }
 
@@ -149,6 +164,8 @@ const EMIT: &str = "emit";
 struct Pipeline {
     verifier: Option<&'static Verifier>,
     inline_forced: fn(&mut Module<'_>, &mut dyn FnMut() -> bool) -> Result<(), Error>,
+    /// Whether it finds the call graph, to inline by size and to leave out what nothing refers to.
+    follows_calls: bool,
     gc_passes: &'static [IrPass],
 }
 
@@ -170,14 +187,19 @@ static VERIFIER: Verifier = Verifier {
 static FULL: Pipeline = Pipeline {
     verifier: Some(&VERIFIER),
     inline_forced: inline::inline_forced,
+    follows_calls: true,
     gc_passes: GC_PASSES,
 };
 
 static LEAN: Pipeline = Pipeline {
     verifier: if cfg!(debug_assertions) { Some(&VERIFIER) } else { None },
     inline_forced: |_, _| Ok(()),
+    follows_calls: true,
     gc_passes: LEAN_GC_PASSES,
 };
+
+static LEAN_FAST: Pipeline =
+    Pipeline { follows_calls: false, gc_passes: LEAN_FAST_GC_PASSES, ..LEAN };
 
 struct Driver<'c, 'a> {
     compiler: &'c Compiler<'a>,

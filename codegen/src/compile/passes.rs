@@ -44,6 +44,10 @@ pub(super) const GC_PASSES: &[IrPass] = &[PLACE_POLLS, INLINE_POLLS, STATEPOINTS
 /// The same for [`Compiler::compile_lean`](super::Compiler::compile_lean), which inlines no polls.
 pub(super) const LEAN_GC_PASSES: &[IrPass] = &[PLACE_POLLS, STATEPOINTS];
 
+/// The same on the fast tier, where no pass has moved a derived reference across a safepoint.
+pub(super) const LEAN_FAST_GC_PASSES: &[IrPass] =
+    &[PLACE_POLLS, (STATEPOINTS.0, |u, _| gc::mark_offsets(u))];
+
 #[cfg(feature = "opt")]
 #[rustfmt::skip]
 pub(super) const MACHINE_PASSES: &[MachinePass] = &[

@@ -14,4 +14,4 @@ mod schedule;
 
 pub(crate) use encoded::note_encoded_references;
 pub(crate) use polls::place_polls;
-pub(crate) use resolve::resolve_statepoints;
+pub(crate) use resolve::{mark_offsets, resolve_statepoints};

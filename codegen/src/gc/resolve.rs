@@ -20,7 +20,7 @@ use super::bases::{Bases, DerivedSet};
 use super::distances::{MOST_PAIRS, replace_pairs};
 use super::epochs::Epochs;
 use crate::analysis::{Flow, Unit, escaping, is_offset, step_back};
-use crate::ir::{Function, Type, Value};
+use crate::ir::{Function, Module, Type, Value};
 use crate::{Error, cleanup};
 
 /// The most offsets and casts in a cheap chain. At most one of its offsets is not a constant, since
@@ -29,13 +29,7 @@ const CHEAP_CHAIN: usize = 4;
 
 #[inline(never)]
 pub(crate) fn resolve_statepoints(Unit { f, module, flow, arena }: Unit) -> Result<(), Error> {
-    // Only a strategy can promise that nothing moves during a call.
-    if module.strategy_of(f.id).is_none() {
-        super::polls::mark_statepoints(f);
-    }
-    f.bases.raw().clear();
-    f.derived.raw().clear();
-    if !f.contents.offsets {
+    if !prepare(f, module) {
         return Ok(());
     }
     let flow = flow.get(f)?;
@@ -54,6 +48,39 @@ pub(crate) fn resolve_statepoints(Unit { f, module, flow, arena }: Unit) -> Resu
         }
     }
     Ok(())
+}
+
+/// Takes the place of [`resolve_statepoints`] where the front end has promised that every derived reference
+/// is an `offset`, and that none lives across a safepoint. A debug build holds it to that.
+#[inline(never)]
+pub(crate) fn mark_offsets(Unit { f, module, flow, arena }: Unit) -> Result<(), Error> {
+    if !prepare(f, module) {
+        return Ok(());
+    }
+    if cfg!(debug_assertions) {
+        let Survey { copied, needs_pairs } = rematerialise(f, flow.get(f)?, arena)?;
+        assert!(!copied && !needs_pairs, "a derived reference lives across a safepoint");
+        let is_marked = |value| is_offset(f, value) || !f.is_derived(value);
+        assert!(f.values().all(is_marked), "a derived reference is merged or cast");
+        f.derived.raw().clear();
+    }
+    let count = f.value_count();
+    f.derived.raw().resize(count, false)?;
+    for value in f.values() {
+        f.derived[value] = is_offset(f, value);
+    }
+    Ok(())
+}
+
+/// Forgets what an earlier compile found, and says whether `f` may have derived references.
+fn prepare(f: &mut Function<'_>, module: &Module<'_>) -> bool {
+    // Only a strategy can promise that nothing moves during a call.
+    if module.strategy_of(f.id).is_none() {
+        super::polls::mark_statepoints(f);
+    }
+    f.bases.raw().clear();
+    f.derived.raw().clear();
+    f.contents.offsets
 }
 
 #[derive(Default)]
