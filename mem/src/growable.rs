@@ -17,6 +17,9 @@ use allocator_api2::alloc::Allocator;
 
 use super::{Arena, Fallible, OutOfMemory, in_range};
 
+/// A block of up to so many bytes grows fourfold.
+const SMALL_BLOCK: usize = 256;
+
 /// Up to `u32::MAX` elements of a type that is not zero-sized.
 pub struct Growable<T, A: Allocator> {
     raw: Raw<A>,
@@ -72,7 +75,9 @@ impl<A: Allocator> Raw<A> {
             5..=32 => 8,
             _ => 2,
         };
-        let capacity = needed.max(2 * self.capacity as usize).max(least);
+        // A small block costs more to move than to leave half empty.
+        let factor = if self.capacity as usize * element.size() <= SMALL_BLOCK { 4 } else { 2 };
+        let capacity = needed.max(factor * self.capacity as usize).max(least);
         // SAFETY: the block is for such elements, and `capacity` is not 0.
         unsafe { self.set_capacity(element, capacity) }
     }

@@ -7,7 +7,7 @@ use crate::model::ErrorKind::{self, Unsupported};
 #[derive(Clone, Copy)]
 pub struct ExtensionTable<'f> {
     area: &'f [u8],
-    /// How many words of each record have a meaning, which is at most four.
+    /// How many words of each record have a meaning, which is two or four.
     fields: usize,
 }
 
@@ -36,9 +36,14 @@ impl<'f> Extension<'f> {
 }
 
 impl ExtensionTable<'_> {
+    /// The most records that it may have.
+    pub fn most_records(self) -> usize {
+        self.area.len() / (4 * self.fields)
+    }
+
     /// Calls `visit` with the fields of each record and zeros for the rest, after what `find` makes of where its
     /// section's name is among the strings.
-    #[inline(never)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn each<S: Copy>(
         self,
         find: &dyn Fn(u32) -> S,
@@ -53,14 +58,10 @@ impl ExtensionTable<'_> {
             let [section, count] = words(&mut area)?;
             let section = find(section);
             for _ in 0..count {
-                let mut record = take(&mut area, record_size as usize)?;
-                let mut fields = [0; 4];
-                for (field, word) in
-                    fields.iter_mut().zip(take(&mut record, 4 * self.fields)?.as_chunks().0)
-                {
-                    *field = u32::from_le_bytes(*word);
-                }
-                visit(section, fields)?;
+                let record = &mut take(&mut area, record_size as usize)?;
+                let [first, second] = words(record)?;
+                let [third, fourth] = if self.fields == 4 { words(record)? } else { [0; 2] };
+                visit(section, [first, second, third, fourth])?;
             }
         }
         Ok(())

@@ -95,6 +95,9 @@ impl<'f> ElfReader<'f, '_, '_> {
             }
             Ok(())
         })?;
+        image
+            .lines
+            .reserve(image.slots.len(), extension.lines.most_records().min(image.slots.len()))?;
         extension.lines.each(find, &mut |section, [offset, file, source, place]| {
             // Line 0 marks code that clang merged. The line before it is the best guess.
             if let (Some(slot), number @ 1..) = (slot(section, offset), place >> 10) {

@@ -22,7 +22,14 @@ impl<'a, V: Copy> BySlot<'a, V> {
         self.values.get(self.index.get(slot.index())?.get()?.index())
     }
 
+    /// Makes room for so many more `values`, among the first `slots`.
+    pub fn reserve(&mut self, slots: usize, values: usize) -> Fallible {
+        self.index.resize(slots.max(self.index.len()), Packed::NONE)?;
+        self.values.reserve(values)
+    }
+
     /// Sets the value of `slot`, and gives the one that it had.
+    #[inline]
     pub fn insert(&mut self, slot: u32, value: V) -> Fallible<Option<V>> {
         let position = entry(&mut self.index, slot)?;
         if let Some(known) = position.get() {
@@ -43,6 +50,7 @@ impl<'a, V: Copy> BySlot<'a, V> {
     }
 }
 
+#[inline]
 fn entry<'i>(index: &'i mut Vec<'_, Packed<u32>>, slot: u32) -> Fallible<&'i mut Packed<u32>> {
     if slot.index() >= index.len() {
         index.resize((slot.index() + 1).next_multiple_of(STEP), Packed::NONE)?;

@@ -77,22 +77,23 @@ pub fn sufficient_depth(insts: &[Inst], needs: Needs) -> u32 {
 /// clang names a local by an access through `r10`, or by an addition to a copy of `r10`. Neither has
 /// to name the local's lowest byte, so a frame counts as having at least the usual size.
 pub fn apparent_depth(insts: &[Inst]) -> u32 {
-    let offset = |(at, inst): (usize, &Inst)| match (*inst, insts.get(at + 1)) {
-        (
+    let mut lowest = 0;
+    for (at, inst) in insts.iter().enumerate() {
+        match *inst {
             Inst::Load { base: Reg::FRAME, offset, .. }
             | Inst::Store { base: Reg::FRAME, offset, .. }
-            | Inst::Atomic { base: Reg::FRAME, offset, .. },
-            _,
-        ) => offset,
-        (
-            Inst::Alu { op: AluOp::Mov, dst: copy, src: Operand::Reg(Reg::FRAME), .. },
-            Some(&Inst::Alu { op: AluOp::Add, dst, src: Operand::Imm(offset), .. }),
-        ) if dst == copy => {
-            // One that no frame could hold is a pointer outside its object, as for `a[i - 100000]`.
-            offset.try_into().unwrap_or(0)
+            | Inst::Atomic { base: Reg::FRAME, offset, .. } => lowest = offset.min(lowest),
+            Inst::Alu { op: AluOp::Mov, dst: copy, src: Operand::Reg(Reg::FRAME), .. } => {
+                if let Some(&Inst::Alu { op: AluOp::Add, dst, src: Operand::Imm(offset), .. }) =
+                    insts.get(at + 1)
+                    && dst == copy
+                {
+                    // One that no frame could hold is a pointer outside its object, as for `a[i - 100000]`.
+                    lowest = lowest.min(offset.try_into().unwrap_or(0));
+                }
+            }
+            _ => {}
         }
-        _ => 0,
-    };
-    let lowest = insts.iter().enumerate().map(offset).fold(0, i16::min);
+    }
     u32::from(lowest.unsigned_abs()).max(FRAME_SIZE)
 }

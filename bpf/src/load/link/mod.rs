@@ -54,6 +54,9 @@ const NULL_ACCESS: Inst =
 /// is how `printf` finds its stack arguments.
 const OWN_CALL_AREA: &str = "__stillpoint_call_area";
 
+/// An entry is likely to reach all of an image with up to so many instructions. A larger one may be a library.
+const LIKELY_REACHED: usize = 4096;
+
 /// What the host offers, beyond the signatures that are in the code already.
 pub trait Externs {
     fn helper_named(&self, name: &str) -> Option<HelperId>;
@@ -127,6 +130,8 @@ pub fn link(
     code.strings = image.strings.try_clone(memory)?;
     code.maps.extend_from_slice(&image.maps)?;
     code.used_maps.resize(image.maps.len(), false)?;
+    code.insts.raw().reserve(image.slots.len().min(LIKELY_REACHED))?;
+    code.lines.reserve(image.lines.values().len().min(LIKELY_REACHED))?;
     let mut linker = ImageLinker {
         image,
         imports,
@@ -477,6 +482,16 @@ impl ImageLinker<'_, '_, '_> {
                 self.code.lines.push((self.next_pc(), line))?;
                 line_number = Some(line.number);
             }
+            // Most instructions mean the same wherever they stand, and need nothing of the linker.
+            if at + 1 < source.end
+                && self.image.relocations.get(at).is_none()
+                && let Ok(decoded) = isa::decode(self.image.slots[at as usize])
+                && let Some(inst) = decoded.plain().filter(|it| it.written() != Some(Reg::FRAME))
+            {
+                self.code.insts.push(inst)?;
+                at += 1;
+                continue;
+            }
             let slots = self.instruction(at, &source).map_err(|error| {
                 let function = self.image.strings.get(source.name);
                 error.at_instruction(function, at - source.section.start, line_number)
@@ -503,6 +518,7 @@ impl ImageLinker<'_, '_, '_> {
     }
 
     /// Appends the instruction at `at`, and gives its number of slots.
+    #[inline(never)]
     fn instruction(&mut self, at: u32, function: &ImageFunction) -> Result<u32, Error> {
         let poison = match self.image.relocations.get(at) {
             Some(&Referent::Refused { subject, why }) => return Err(self.refusal(subject, why)),
@@ -555,28 +571,15 @@ impl ImageLinker<'_, '_, '_> {
         at: u32,
         within: &ImageFunction,
     ) -> Result<Inst, Error> {
-        let &DecodedSlot { width, dst, src, slot: isa::InstSlot { offset, imm, .. }, .. } = decoded;
+        let &DecodedSlot { width, dst, slot: isa::InstSlot { imm, .. }, .. } = decoded;
         Ok(match decoded.form.meaning {
-            Semantics::Alu(op) => Inst::Alu { op, width, dst, src: decoded.operand() },
-            Semantics::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
-            Semantics::Extend(size, width) => {
-                Inst::Unary { op: UnaryOp::SignExtend(size), width, dst, src }
-            }
             Semantics::LoadWide => self.load_wide(decoded, at, within)?,
-            Semantics::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
             #[cfg(feature = "linux")]
             Semantics::PacketLoad { .. } => self.packet_load(decoded)?,
             #[cfg(not(feature = "linux"))]
             Semantics::PacketLoad { .. } => {
                 return Err(Unsupported("a legacy packet load needs the feature `linux`").into());
             }
-            Semantics::StoreImmediate(size) => {
-                Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
-            }
-            Semantics::StoreRegister(size) => {
-                Inst::Store { size, base: dst, offset, src: Operand::Reg(src) }
-            }
-            Semantics::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
             Semantics::Jump | Semantics::LongJump => {
                 Inst::Jump { target: self.jump(decoded, at, within)? }
             }
@@ -599,7 +602,7 @@ impl ImageLinker<'_, '_, '_> {
             }
             Semantics::CallLocal => self.local_call(decoded, at)?,
             Semantics::CallRegister => Inst::Call(Callee::Register(dst)),
-            Semantics::Exit => Inst::Exit,
+            _ => decoded.plain().expect("the others are plain"),
         })
     }
 

@@ -5,7 +5,7 @@ mod encodings;
 
 pub use encodings::*;
 
-use crate::model::{ErrorKind, Operand, Reg, Width};
+use crate::model::{ErrorKind, Inst, Operand, Reg, UnaryOp, Width};
 
 /// The fields of a slot after its opcode, as the members of a set.
 mod field {
@@ -82,6 +82,29 @@ impl DecodedSlot {
             0 => Operand::Imm(self.slot.imm),
             _ => Operand::Reg(self.src),
         }
+    }
+
+    /// The instruction, unless it refers to something that linking must find.
+    #[cfg_attr(not(stillpoint_small), inline(always))]
+    pub fn plain(&self) -> Option<Inst> {
+        let &DecodedSlot { width, dst, src, slot: InstSlot { offset, imm, .. }, .. } = self;
+        Some(match self.form.meaning {
+            Semantics::Alu(op) => Inst::Alu { op, width, dst, src: self.operand() },
+            Semantics::InPlace(op) => Inst::Unary { op, width, dst, src: dst },
+            Semantics::Extend(size, width) => {
+                Inst::Unary { op: UnaryOp::SignExtend(size), width, dst, src }
+            }
+            Semantics::Load { size, signed } => Inst::Load { size, signed, dst, base: src, offset },
+            Semantics::StoreImmediate(size) => {
+                Inst::Store { size, base: dst, offset, src: Operand::Imm(imm) }
+            }
+            Semantics::StoreRegister(size) => {
+                Inst::Store { size, base: dst, offset, src: Operand::Reg(src) }
+            }
+            Semantics::Atomic(op) => Inst::Atomic { op, width, base: dst, offset, src },
+            Semantics::Exit => Inst::Exit,
+            _ => return None,
+        })
     }
 
     /// The slot that a jump or a local call at `at` goes to.
