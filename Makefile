@@ -80,8 +80,9 @@ bench-linux: linux-tools
 # and the interpreter. `PROFILE=small` builds for size, into target/small.
 FEATURES = opt fast asm linux
 PROFILE = kernel
+PROFILE_FLAGS = --profile $(PROFILE)$(if $(filter small,$(PROFILE)), --config capi/small.toml)
 library:
-	cargo build -p stillpoint-capi --profile $(PROFILE) --no-default-features --features '$(FEATURES)'
+	cargo build -p stillpoint-capi $(PROFILE_FLAGS) --no-default-features --features '$(FEATURES)'
 
 # The same for a module of Linux, as the one object target/linux-library/libstillpoint.o.
 linux-library:

@@ -68,7 +68,9 @@ pub fn in_range<T>(found: Option<T>) -> T {
         panic!("an index is out of range")
     }
 
-    found.unwrap_or_else(|| out_of_range())
+    // A build for size would not always inline `unwrap_or_else`.
+    let Some(found) = found else { out_of_range() };
+    found
 }
 
 #[cfg(test)]

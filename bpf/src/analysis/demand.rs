@@ -50,7 +50,7 @@ impl Analysis<'_> {
     }
 
     /// Whether an arithmetic node with this demand is computed from the low halves of its inputs.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn is_narrow(&self, node: &SsaNode, demand: Demand) -> bool {
         use AluOp::*;
         let [left, right] = node.inputs;
@@ -222,7 +222,7 @@ impl DemandSolver<'_, '_> {
         self.ask(right, demand)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn ask(&mut self, node: NodeId, demand: Demand) -> Fallible {
         if self.demands[node] >= demand {
             return Ok(());

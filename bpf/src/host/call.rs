@@ -192,7 +192,7 @@ impl<'a, C: 'a> Instance<'a, C> {
 
     /// Calls an entry with a context of the host's, a packet that has room to grow, or both. If the
     /// `input` does not suit the entry's context, that is the fault `bad input`.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn call_with(&mut self, entry: Entry, input: Input<'_>) -> Result<u64, Fault> {
         match input {
             Input { context: None, packet: Some(packet), .. }

@@ -72,7 +72,7 @@ pub fn alu(
     }
 }
 
-#[inline(always)]
+#[cfg_attr(not(stillpoint_small), inline(always))]
 fn on_numbers(e: &mut IrEmitter, id: NodeId, op: AluOp, [left, right]: [Val; 2]) -> Fallible<Val> {
     let (node, demand) = (&e.analysis.graph.nodes[id], e.analysis.demands[id]);
     let narrow = e.analysis.is_narrow(node, demand);

@@ -278,7 +278,7 @@ impl<'l> FunctionLowerer<'l> {
     }
 
     /// Checks a load, a store or an atomic.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn check(
         &mut self,
         e: &mut IrEmitter,

@@ -48,7 +48,7 @@ impl<'l> NodeValues<'l> {
     }
 
     /// Gives a node its value, in the simplest form that its facts allow.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn define(&mut self, e: &mut IrEmitter, node: NodeId, val: Val) -> Fallible {
         let has_facts = e.analysis.may_have_owner(node) || e.analysis.is_known(node);
         let is_final = !has_facts && val.owner == IrOwner::None;

@@ -91,7 +91,7 @@ impl<'m, 'a> Builder<'m, 'a> {
         self.body[0].constant_of(value)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn append(&mut self, node: Node, ty: Type) -> Fallible<Value> {
         let function = &mut self.body[0];
         let inst = function.append(self.block, node, ty, self.place)?;

@@ -40,7 +40,7 @@ impl Function<'_> {
     }
 
     /// Adds a node that has been noted. Its neighbours, if it has any, do not know of it yet.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn push(&mut self, node: Node, ty: Type, links: NodeLinks) -> Fallible<Value> {
         self.nodes.pace()?;
         if self.links.raw().is_full() {
@@ -105,7 +105,7 @@ impl Function<'_> {
     }
 
     /// Is inlined where the kind of node is known, which leaves little of it.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn note(&mut self, node: Node, ty: Type) {
         let is = |value: Value, bits| self.nodes.get(value) == Some(&Node::Const(bits));
         let contents = &mut self.contents;
@@ -351,7 +351,7 @@ impl Function<'_> {
     }
 
     /// A new instruction at the end of `block`.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn append(
         &mut self,
         block: Block,

@@ -42,7 +42,7 @@ struct Relocator<'h> {
 }
 
 impl Relocator<'_> {
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn update(&self, word: &mut usize) {
         let Some(address) = address_in(self.tags, *word) else { return };
         *word ^= address

@@ -131,7 +131,7 @@ impl<'d> DirectoryView<'d> {
     }
 
     /// The chunk that `address` is in, if that is a multiple of 8.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn chunk_of(self, address: usize) -> Option<Chunk> {
         // An address that is not aligned matches no chunk's base.
         let base = address & !(CHUNK - WORD);
@@ -142,7 +142,7 @@ impl<'d> DirectoryView<'d> {
         next
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn find(self, reference: usize) -> Found {
         match self.chunk_of(reference) {
             // SAFETY: a reference into a chunk points at an object.

@@ -369,12 +369,12 @@ pub(super) struct Scanner<'m> {
 }
 
 impl<'m> Scanner<'m> {
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn new(maps: &'m [RefMap]) -> Self {
         Scanner { maps, header: Header(0), extent: 0, bits: 0, next: None }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn learn(&mut self, header: Header) {
         let (map, words) = (&self.maps[header.layout() as usize], header.size() as usize / WORD);
         let covered = usize::from(map.first_words);

@@ -87,7 +87,7 @@ impl IrEmitter<'_, '_> {
     }
 
     /// The low half of the bits as an `i32` if `narrow`, and else all of them.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub fn operand(&mut self, val: Val, narrow: bool) -> Fallible<Value> {
         let bits = self.bits(val)?;
         if narrow { val.half.get().map_or_else(|| self.low_half(bits), Ok) } else { Ok(bits) }

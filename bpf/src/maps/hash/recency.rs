@@ -30,7 +30,7 @@ fn neighbours(entries: &Pool, entry: u32) -> (u32, u32) {
     ((word >> 32) as u32, word as u32)
 }
 
-#[inline(always)]
+#[cfg_attr(not(stillpoint_small), inline(always))]
 fn link(entries: &Pool, earlier: u32, later: u32) {
     let (before, after) = (word_of(entries, earlier), word_of(entries, later));
     before.store(before.load() >> 32 << 32 | u64::from(later));

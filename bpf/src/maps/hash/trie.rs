@@ -154,7 +154,7 @@ impl Trie<'_> {
 
     /// Follows `key` through the nodes whose position is below `limit`. Gives where that ends, how many
     /// nodes it passed, and the last one's other child. It fails only on a stale path.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn descend(&self, mut link: Link, key: &Key, limit: u64) -> Option<(Link, usize, Link)> {
         let (mut depth, mut other, mut least) = (0, Link::EMPTY, 0);
         while let Some(node) = link.node() {

@@ -142,7 +142,7 @@ impl Operands {
     }
 
     /// `[base + displacement]`, but for the SIB byte that some bases need.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn based(field: Reg, base: Reg, displacement: i32) -> Operands {
         // Without a displacement, the low bits of `rbp` and `r13` mean that there is no base.
         let (mode, len) = match i8::try_from(displacement) {

@@ -66,7 +66,7 @@ impl SinglePass<'_, '_> {
     }
 
     /// Looks up two operands. If they may change places, the one to overwrite comes first.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn hold_both(&mut self, [left, right]: [Value; 2], commutes: bool) -> [Locked; 2] {
         let (left, right) = (self.hold(left), self.hold(right));
         let swaps = self.dying_register(left).is_none()

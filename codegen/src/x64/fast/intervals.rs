@@ -308,7 +308,7 @@ impl BackwardPass<'_> {
     }
 
     /// Keeps `value` alive until `point`, and its base with it.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn keep(&mut self, value: Value, point: Point) {
         let end = &mut self.values[value].end;
         *end = point.max(*end);

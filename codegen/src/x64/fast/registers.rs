@@ -117,7 +117,7 @@ impl SinglePass<'_, '_> {
     }
 
     /// Looks up an operand, and keeps its register as it is for the rest of the instruction.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub(super) fn hold(&mut self, mut value: Value) -> Locked {
         let mut info = &self.live.values[value];
         if info.status == Status::ALIAS {
@@ -343,7 +343,7 @@ impl SinglePass<'_, '_> {
 
     /// The register for the result of an instruction that works in place, with `first` in it. Any
     /// other operand has been read.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     pub(super) fn define_from(&mut self, value: Value, first: Locked) -> Reg {
         let reg = self.dying_register(first).unwrap_or_else(|| self.copy_for(value, first.value));
         self.assign(reg, value, true);
