@@ -132,29 +132,42 @@ impl<'v> LoopView<'v> {
 
     /// The most back edges that one entry into the loop can take. `range` gives the intervals of
     /// values from outside it.
+    #[cfg(feature = "opt")]
     pub fn max_back_edges(self, range: &dyn Fn(Value) -> Interval) -> Option<u64> {
         self.spine().filter_map(|block| self.tests_passed(self.exit_test(block)?, range)).min()
     }
 
-    /// The same, where a check against a constant that every iteration makes counts as a way out too.
+    /// The most back edges that one entry can take, where a check against a constant that every iteration makes
+    /// counts as a way out too. `range` gives the intervals of values from outside the loop.
     pub fn max_back_edges_or_fault(self, range: &dyn Fn(Value) -> Interval) -> Option<u64> {
         let f = self.f;
-        let is_own = |&block: &Block| self.flow.loops.innermost(block) == Some(self.id);
-        let checked =
-            self.spine().take_while(|_| f.contents.guards || f.contents.bounds).filter(is_own);
-        let tests = checked.flat_map(|block| f.insts(block)).filter_map(|inst| match f[inst] {
-            Node::Guard { args, .. } => f.relation(f.resolve(f.list(args)[0]), true),
-            Node::Bounds { args, .. } => {
-                let [position, size] = [0, 1].map(|i| f.resolve(f.list(args)[i]));
-                Some((Condition::Ult, position, size))
+        f.params(self.header()).iter().find_map(|&param| self.counter(param))?;
+        let mut most = None;
+        let mut limit_by = |test: Option<Relation>| {
+            if let Some(passed) = test.and_then(|test| self.tests_passed(test, range)) {
+                most = Some(passed.min(most.unwrap_or(passed)));
             }
-            _ => None,
-        });
-        let tests = tests.filter(|test| f.constant_of(test.2).is_some());
-        tests
-            .filter_map(|test| self.tests_passed(test, range))
-            .chain(self.max_back_edges(range))
-            .min()
+        };
+        for block in self.spine() {
+            limit_by(self.exit_test(block));
+            if !(f.contents.guards || f.contents.bounds)
+                || self.flow.loops.innermost(block) != Some(self.id)
+            {
+                continue;
+            }
+            for inst in f.insts(block) {
+                let test = match f[inst] {
+                    Node::Guard { args, .. } => f.relation(f.resolve(f.list(args)[0]), true),
+                    Node::Bounds { args, .. } => {
+                        let args = f.list(args);
+                        Some((Condition::Ult, f.resolve(args[0]), f.resolve(args[1])))
+                    }
+                    _ => continue,
+                };
+                limit_by(test.filter(|test| f.constant_of(test.2).is_some()));
+            }
+        }
+        most
     }
 
     /// In how many iterations in a row `test` can hold.

@@ -38,8 +38,10 @@ impl BlockCost {
             if let Node::Call { .. } | Node::Invoke { .. } | Node::Poll { .. } = f[inst] {
                 cost.may_stop = true;
                 cost.calls_compiled_code |= calls_compiled_code(f, inst);
+                cost.work += of_instruction(f, inst);
+            } else {
+                cost.work += 1;
             }
-            cost.work += of_instruction(f, inst);
         }
         Ok(cost)
     }
