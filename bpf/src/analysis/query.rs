@@ -388,8 +388,9 @@ impl Analysis<'_> {
         let with_null = operands.iter().any(|&operand| self.bits(operand) == Range::ZERO);
         operands.iter().all(|&operand| {
             let shape = self.pointer_facts(operand);
-            // Every packet has the same address.
-            let is_start = shape.offset.within(0, 0) && !shape.may_be_lent;
+            // Every packet has the same address. Which loans are bare is decided after demand has asked this,
+            // so that must not change the answer.
+            let is_start = shape.offset.within(0, 0) && !(shape.may_be_lent || shape.is_bare);
             shape.number.within(0, 0)
                 && (is_start || with_null && shape.is_null_only_without_owner())
         })

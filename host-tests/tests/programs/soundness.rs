@@ -488,3 +488,11 @@ fn a_lookup_reads_the_key_that_was_last_stored_in_either_of_two_sections() {
         check(&source, 4);
     }
 }
+
+#[test]
+fn a_missing_value_of_a_map_equals_no_section() {
+    let source = ".map a, array, 4, 8, 4; ldxdw r9, [r1]; lddw r6, g; jeq r9, 0, go; lddw r6, h; \
+         go: stw [r10-4], 9; lddw r1, a; mov r2, r10; add r2, -4; call 1; mov r1, r0; \
+         mov r0, 2; jeq r1, r6, +1; mov r0, 1; exit; .data; g: .quad 0; .bss; h: .zero 8";
+    check(source, 1);
+}
