@@ -7,7 +7,9 @@
 
 use stillpoint_mem::{Fallible, Id, Memory, Vec, ones};
 
+use super::IS_THOROUGH;
 use super::fact::{Fact, Pointee, PointsTo, PointsToSets};
+use super::fields::Fields;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, Objects};
 use super::range::Range;
 use super::segment::{CELLS, Segment};
@@ -48,6 +50,7 @@ pub struct Cells<'a> {
     contexts: &'a [ContextLayout],
     pub sets: PointsToSets<'a>,
     contents: Vec<'a, PointsTo>,
+    pub fields: Fields<'a>,
     /// For each object, whether what a load from it gives has grown since this was cleared.
     pub changed: Vec<'a, bool>,
     pub any_changed: bool,
@@ -72,6 +75,7 @@ impl<'a> Cells<'a> {
             contexts,
             sets,
             contents: Vec::new(memory),
+            fields: Fields::new(memory),
             any_changed: false,
         })
     }
@@ -90,7 +94,7 @@ impl<'a> Cells<'a> {
                         segment.max_byte = segment.max_byte.max(most);
                     }
                 }
-                segment.needs_bits = segment.nonzero;
+                (segment.needs_bits, segment.preset) = (segment.nonzero, segment.nonzero);
             }
             for pointer in &data.pointers {
                 if self.sets.is_over_budget() {
@@ -114,7 +118,7 @@ impl<'a> Cells<'a> {
     }
 
     /// The offsets in a target at which an access can succeed, and whether it is of whole words.
-    fn locate(&self, footprint: CellSpan, target: Pointee) -> (Range, bool) {
+    pub(super) fn locate(&self, footprint: CellSpan, target: Pointee) -> (Range, bool) {
         let at = self.objects.all[target.object]
             .inside(target.offset.add(footprint.offset), footprint.width);
         (at, footprint.width == 8 && at.is_aligned(8))
@@ -249,6 +253,8 @@ impl<'a> Cells<'a> {
             } else if self.objects.all[target.object].may_be_read_only && !initial {
                 self.sets.work += 1;
                 continue;
+            } else if IS_THOROUGH && !self.fields.is_empty() {
+                self.raise_fields(target.object, at, footprint.width, value.bits());
             }
             for index in self.objects.segments_at(target.object, at, footprint.width) {
                 let segment = &mut self.objects.segments[index];

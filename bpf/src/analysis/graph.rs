@@ -62,6 +62,11 @@ pub enum SsaOp {
         scale: u16,
         offset: i32,
     },
+    /// (value, other): the value, which is `other + by` in its low `width` bits. That other has just been refined.
+    Related {
+        by: i32,
+        width: Width,
+    },
     /// (pointer).
     Load {
         size: Size,
@@ -86,7 +91,13 @@ pub enum SsaOp {
 impl SsaOp {
     /// Whether the node is its first input, with more known about it.
     pub fn is_refinement(self) -> bool {
-        matches!(self, SsaOp::Compared { .. } | SsaOp::Accessed(_) | SsaOp::Indexed { .. })
+        matches!(
+            self,
+            SsaOp::Compared { .. }
+                | SsaOp::Accessed(_)
+                | SsaOp::Indexed { .. }
+                | SsaOp::Related { .. }
+        )
     }
 
     pub fn is_merge(self) -> bool {
@@ -204,7 +215,17 @@ pub struct SsaFunction {
     pub sole_entry: Option<usize>,
 }
 
+/// A value that is `base + constant` in its low `width` bits.
+#[derive(Clone, Copy, Debug)]
+pub struct Sum {
+    pub base: NodeId,
+    pub constant: i64,
+    pub width: Width,
+}
+
 pub struct SsaGraph<'a> {
+    /// See [`Assumptions::bounds_indices`](super::build::Assumptions::bounds_indices).
+    pub bounds_indices: bool,
     pub nodes: IdVec<'a, NodeId, SsaNode>,
     pub blocks: IdVec<'a, SsaBlockId, SsaBlock>,
     pub functions: IdVec<'a, FunctionId, SsaFunction>,
@@ -251,6 +272,7 @@ impl<'a> SsaGraph<'a> {
         let mut blocks = IdVec::new(memory);
         blocks.raw().reserve_exact(2 * functions + insts / 4)?;
         Ok(SsaGraph {
+            bounds_indices: false,
             #[cfg(feature = "linux")]
             map_shapes: Vec::new(memory),
             nodes,
@@ -381,6 +403,39 @@ impl<'a> SsaGraph<'a> {
     pub fn operands(&self, node: NodeId, op: AluOp) -> Option<[NodeId; 2]> {
         let node = &self.nodes[self.root(node)];
         matches!(node.op, SsaOp::Alu(it, Width::W64) if it == op).then_some(node.inputs)
+    }
+
+    /// What `node` is made from, a few additions of constants and changes of its high half back.
+    pub fn as_sum(&self, node: NodeId) -> Sum {
+        const STEPS: usize = 4;
+        let mut sum = Sum { base: self.root(node), constant: 0, width: Width::W64 };
+        for _ in 0..STEPS {
+            let SsaNode { op, inputs: [from, by], .. } = self.nodes[sum.base];
+            let (added, width) = match (op, self.constant(by)) {
+                (SsaOp::Alu(AluOp::Add, Width::W64), Some(by)) => (by, sum.width),
+                (SsaOp::Alu(AluOp::Add, Width::W32), Some(by)) => ((by as i32).into(), Width::W32),
+                (
+                    SsaOp::Alu(AluOp::Mov, _)
+                    | SsaOp::Unary(UnaryOp::SignExtend(Size::B4) | UnaryOp::ZeroExtend(Size::B4), _)
+                    | SsaOp::Truncate { size: Size::B4, .. }
+                    | SsaOp::LowHalf,
+                    _,
+                ) => (0, Width::W32),
+                _ => break,
+            };
+            sum = Sum { base: self.root(from), constant: sum.constant.wrapping_add(added), width };
+        }
+        sum
+    }
+
+    /// Whether the operation of `node` alone shows that its high half is zero.
+    pub fn is_half(&self, node: NodeId) -> bool {
+        matches!(
+            self.op(self.root(node)),
+            SsaOp::Alu(_, Width::W32)
+                | SsaOp::Load { size: Size::B1 | Size::B2 | Size::B4, signed: false, .. }
+                | SsaOp::LowHalf
+        )
     }
 
     /// Whether `pointer` is the result of an allocation, or that plus a number.

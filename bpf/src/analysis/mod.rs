@@ -9,7 +9,7 @@
 //! | step | in | on |
 //! | --- | --- | --- |
 //! | SSA form | `slots`, `cfg`, `build`, `map_shapes` | `graph` |
-//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `lockstep`, `transfer`, `cells`, `exposed`, `fixed_point` | `range`, `fact`, `objects`, `segment` |
+//! | facts, to a fixed point | `solve`, `worklist`, `widen`, `lockstep`, `transfer`, `cells`, `fields`, `exposed`, `fixed_point` | `range`, `fact`, `objects`, `segment` |
 //! | decisions, in this order | `layout`, `frames`, `demand` with `owner_liveness`, `escape`, `bare_values`, `raw_loans` | |
 //! | answers for lowering | `query` | |
 
@@ -21,6 +21,7 @@ mod demand;
 mod escape;
 mod exposed;
 mod fact;
+mod fields;
 #[cfg(debug_assertions)]
 mod fixed_point;
 mod frames;
@@ -54,11 +55,14 @@ pub use range::{Range, gcd};
 pub use segment::Segment;
 pub use transfer::{keeps_owner, stays_below};
 
+use core::mem::take;
+
 use stillpoint_mem::{Arena, Fallible, Id, IdVec, Memory, Unique, Vacant, Vec};
 
 use self::build::Assumptions;
 use self::cells::Cells;
 use self::fact::{Fact, PointsToSets};
+use self::objects::MAX_ALLOCATION;
 use self::query::ValueFlags;
 use crate::abi::ObjectId;
 use crate::model::{Bytecode, FunctionId, NULL_PAGE, Parameter};
@@ -95,6 +99,9 @@ pub const IS_THOROUGH: bool = cfg!(feature = "opt");
 const BASE_BUDGET: usize = 200_000;
 const COARSE_BUDGET: usize = 32;
 const PRECISE_BUDGET: usize = 128;
+/// The most steps after which it is worth starting again for the bounds of indices. A larger program nearly
+/// always has some index that nothing bounds, and one is enough.
+const BOUNDING_WORK: usize = 20_000;
 
 fn budget(code: &Bytecode<'_>, effort: Effort) -> usize {
     let pointers: usize = code.data.values().iter().map(|data| data.pointers.len()).sum();
@@ -124,6 +131,8 @@ enum AttemptResult {
     Done,
     /// A pointer reaches a frame word that was made a variable.
     Retry,
+    /// An index with no known bound has made pairs, or reaches such a word.
+    Unbounded,
     Abandoned,
 }
 
@@ -151,23 +160,36 @@ impl<'a> Analysis<'a> {
         let mut aliased = Vec::filled(code.functions.len(), 0, memory)?;
         // Whether each attempt is conservative. One that is promotes nothing that a pointer could
         // reach, and so needs no other.
-        let attempts: &[bool] = match settings.effort {
+        let mut attempts: &[bool] = match settings.effort {
             Effort::None => &[],
             Effort::Coarse => &[false, true],
             Effort::Precise => &[false, false, false, false, false, false, true],
         };
-        for &conservative in attempts {
-            let assumptions =
-                Assumptions { aliased: &aliased, conservative, effort: settings.effort };
+        // Few programs need more for the bounds of their indices, so only those pay for it.
+        let (mut may_bound_indices, mut bounds_indices) =
+            (settings.effort == Effort::Precise, false);
+        while let &[conservative, ref later @ ..] = attempts {
+            let assumptions = Assumptions {
+                aliased: &aliased,
+                conservative,
+                effort: settings.effort,
+                bounds_indices,
+            };
             let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
-            match analysis.solve(&mut aliased, memory)? {
+            match analysis.solve(&mut aliased, take(&mut may_bound_indices), memory)? {
                 AttemptResult::Done => return Ok(analysis),
-                AttemptResult::Retry => {}
+                AttemptResult::Retry => attempts = later,
+                AttemptResult::Unbounded => bounds_indices = true,
+                AttemptResult::Abandoned if bounds_indices => bounds_indices = false,
                 AttemptResult::Abandoned => break,
             }
         }
-        let assumptions =
-            Assumptions { aliased: &aliased, conservative: true, effort: Effort::None };
+        let assumptions = Assumptions {
+            aliased: &aliased,
+            conservative: true,
+            effort: Effort::None,
+            bounds_indices: false,
+        };
         let mut analysis = Self::unsolved(code, settings, assumptions, memory)?;
         analysis.assume_the_worst(memory).map(|()| analysis)
     }
@@ -217,7 +239,12 @@ impl<'a> Analysis<'a> {
     }
 
     #[inline(never)]
-    fn solve(&mut self, aliased: &mut [u64], memory: Memory<'a>) -> Fallible<AttemptResult> {
+    fn solve(
+        &mut self,
+        aliased: &mut [u64],
+        may_bound_indices: bool,
+        memory: Memory<'a>,
+    ) -> Fallible<AttemptResult> {
         let (code, settings) = (self.code, self.settings);
         match solve::solve(code, &self.graph, &mut self.cells, settings, memory)? {
             Some(facts) => self.facts = facts,
@@ -229,6 +256,10 @@ impl<'a> Analysis<'a> {
         }
         // The host may link its own objects, whether or not the program ever sees them.
         self.make_general(ObjectId::HOST);
+        let is_small = self.cells.sets.work <= BOUNDING_WORK;
+        if IS_THOROUGH && may_bound_indices && is_small && self.has_unbounded_index() {
+            return Ok(AttemptResult::Unbounded);
+        }
         if self.reaches_variables(aliased) {
             return Ok(AttemptResult::Retry);
         }
@@ -246,6 +277,25 @@ impl<'a> Analysis<'a> {
         self.find_escapes(&arena)?;
         self.find_bare_values(&arena)?;
         Ok(AttemptResult::Done)
+    }
+
+    /// Whether an access may leave the array that it is meant for, and that has a price.
+    fn has_unbounded_index(&self) -> bool {
+        let objects = self.objects();
+        self.graph.effects.iter().any(|&node| {
+            let Some((offset, size)) = self.graph.op(node).access() else { return false };
+            self.cells.sets.get(self.facts[self.graph.input(node, 0)].owners).iter().any(|target| {
+                let (object, at) = (&objects.all[target.object], target.offset.plus(offset.into()));
+                let reaches_variable = objects.function_of_frame(target.object).is_some_and(|it| {
+                    self.frame_words(it).accessed & self.graph.functions[it].promoted != 0
+                });
+                (reaches_variable || self.word_kinds[node] == WordKind::Pair)
+                    && at.stride != 0
+                    && !object.exposed
+                    && (at.lo < 0 || object.max_size < MAX_ALLOCATION)
+                    && object.inside(at, size.bytes()) != at
+            })
+        })
     }
 
     /// Adds the frame words that must be in memory, and says whether any of them is a variable.

@@ -29,6 +29,8 @@ pub struct ValueFlags {
     pub may_be_frame: bool,
     /// Whether it is a [piece](Fact::is_piece), and so most likely a number.
     pub is_piece: bool,
+    /// Whether its numbers seem to be null plus the offsets that it has from its owners.
+    pub is_pointer_or_null: bool,
     /// Whether it is the sum of a pointer and a piece whose owner cannot win.
     outweighs_piece: bool,
     /// Whether it is a phi that seems to get another owner on a way round its loop.
@@ -47,6 +49,7 @@ impl ValueFlags {
         may_lack_owner: true,
         may_be_frame: true,
         is_piece: false,
+        is_pointer_or_null: false,
         outweighs_piece: false,
         takes_new_owners: false,
         is_half: false,
@@ -61,6 +64,7 @@ impl ValueFlags {
             may_lack_owner: !number.is_empty(),
             may_be_frame: false,
             is_piece: false,
+            is_pointer_or_null: false,
             outweighs_piece: false,
             takes_new_owners: false,
             is_half: number.fits(Size::B4, false),
@@ -192,10 +196,13 @@ impl Analysis<'_> {
         let first = self.cells.sets.at(fact.owners, 0);
         let word = Range::constant(first.offset.lo);
         let mut has_constant_word = !may_lack_owner || fact.number == word;
-        let mut may_be_frame = false;
+        let (mut may_be_frame, mut lo, mut hi) = (false, -(NULL_PAGE as i64), NULL_PAGE as i64);
         for (target, object) in self.targets(fact) {
             may_be_frame |= object.origin == Origin::Frame && !object.persistent;
             has_constant_word &= target.offset == word;
+            if target.offset != Range::FULL {
+                (lo, hi) = (lo.min(target.offset.lo), hi.max(target.offset.hi));
+            }
         }
         let is_fixed = fact.owners.len() == 1
             && !may_lack_owner
@@ -204,6 +211,7 @@ impl Analysis<'_> {
             may_lack_owner,
             may_be_frame,
             is_piece: fact.is_piece,
+            is_pointer_or_null: !fact.is_piece && fact.number.within(lo, hi),
             is_half: fact.bits().fits(Size::B4, false),
             demands: (if is_fixed { Demand::Owner } else { Demand::Bits }, Demand::Owner),
             has_constant_word,

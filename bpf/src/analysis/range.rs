@@ -230,6 +230,11 @@ impl Range {
             return self;
         }
         let (bounds, bits) = (Range::of_size(size, signed), 8 * size.bytes());
+        // If no wrap lies between the members they all move alike, as in a sum with the 32-bit -1.
+        let lo = bounds.lo + (self.lo.wrapping_sub(bounds.lo) & (bounds.hi - bounds.lo));
+        if self.hi.abs_diff(self.lo) <= bounds.hi.abs_diff(lo) {
+            return Range { lo, hi: lo + (self.hi - self.lo), stride: self.stride };
+        }
         Range::congruent(self.lo, self.stride.trailing_zeros().min(bits), bounds)
     }
 

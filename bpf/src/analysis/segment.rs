@@ -22,6 +22,8 @@ pub struct Segment {
     pub accessed: u64,
     /// The cells that may hold a number other than zero.
     pub nonzero: u64,
+    /// The cells of a section that do from the start.
+    pub preset: u64,
     /// The cells that may have an owner.
     pub pointers: u64,
     /// The cells whose bits may change apart from their owner, so that the offset is unknown.

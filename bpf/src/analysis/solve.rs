@@ -8,7 +8,7 @@
 //! to memory sends the loads from that object round again. If the budget runs out, although half of it
 //! was left when large sets began to be [exposed](super::exposed), there is no result at all.
 
-use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory};
+use stillpoint_mem::{Arena, Fallible, Id, IdRange, IdVec, Lists, Memory, Table};
 
 use super::cells::{CellSpan, Cells};
 use super::fact::{Fact, PointsTo};
@@ -16,9 +16,10 @@ use super::graph::{Formals, NodeId, SsaGraph, SsaNode, SsaOp, Terminator};
 use super::helpers::HelperCall;
 use super::objects::{MAX_ALLOCATION, MAX_LOAN};
 use super::range::Range;
+use super::transfer::related;
 use super::widen::Widener;
 use super::worklist::Worklist;
-use super::{Settings, may_be_raw};
+use super::{IS_THOROUGH, Settings, fields, may_be_raw};
 use crate::abi::ObjectId;
 use crate::model::{
     AluOp, AtomicOp, Builtin, Bytecode, Callee, HelperSignature, Origin, Parameter, Returns, Route,
@@ -43,8 +44,21 @@ pub fn solve<'a>(
         (Worklist::new(&arena, nodes)?, Widener::new(&arena, graph, &cells.objects)?);
     widener.followers.iter().try_for_each(|it| users.push(it.leader(), it.phi()))?;
     let unreached = graph.nodes.ids();
-    let mut solver =
-        Solver { code, graph, settings, cells, facts, users, unreached, worklist, widener };
+    let thresholds = (IS_THOROUGH && graph.bounds_indices)
+        .then(|| fields::thresholds(&arena, graph))
+        .transpose()?;
+    let mut solver = Solver {
+        code,
+        graph,
+        settings,
+        cells,
+        facts,
+        users,
+        unreached,
+        worklist,
+        widener,
+        thresholds,
+    };
     if !solver.run(&arena)? {
         return Ok(None);
     }
@@ -64,6 +78,8 @@ pub struct Solver<'a, 's> {
     /// The nodes that have been reached, and must be visited again.
     worklist: Worklist<'s>,
     pub widener: Widener<'s>,
+    /// If fields have bounds, the one that each load suggests.
+    thresholds: Option<Table<'s, NodeId, u16>>,
 }
 
 impl Solver<'_, '_> {
@@ -87,8 +103,9 @@ impl Solver<'_, '_> {
                 return Ok(self.pay_for_branches());
             }
             self.cells.sets.work += self.graph.effects.len();
+            let has_new_fields = core::mem::take(&mut self.cells.fields.has_new);
             for &node in &self.graph.effects {
-                if self.may_see_change(node) {
+                if has_new_fields || self.may_see_change(node) {
                     self.worklist.push(node);
                 }
             }
@@ -267,6 +284,10 @@ impl Solver<'_, '_> {
                 let number = self.cells.indexed(first.number, scale, second.owners, offset);
                 self.narrowed(first.number, Fact { number, ..*first })
             }
+            SsaOp::Related { .. } if !IS_THOROUGH => *first,
+            SsaOp::Related { by, width } => {
+                self.narrowed(first.number, related(*first, second.bits(), by, width))
+            }
             SsaOp::Load { size, signed, offset } => self.load(node, offset, size, signed)?,
             SsaOp::Store { size, offset } => {
                 self.cells.store(self.footprint(node, offset, size), *second)?;
@@ -315,7 +336,14 @@ impl Solver<'_, '_> {
     }
 
     fn load(&mut self, node: NodeId, offset: i16, size: Size, signed: bool) -> Fallible<Fact> {
-        let mut result = self.cells.load(self.footprint(node, offset, size), size, signed)?;
+        let footprint = self.footprint(node, offset, size);
+        let mut result = self.cells.load(footprint, size, signed)?;
+        if IS_THOROUGH && let Some(thresholds) = &self.thresholds {
+            let bits = self.cells.field_bits(footprint, size, thresholds[node])?;
+            if bits.fits(size, signed) {
+                result.number = result.number.clamp(bits.lo, bits.hi);
+            }
+        }
         if may_be_raw(self.settings, self.input(node, 0).number) {
             result.number = Range::of_size(size, signed);
         }

@@ -26,6 +26,22 @@ pub fn keeps_owner(op: AluOp) -> bool {
     matches!(op, AluOp::Mov | AluOp::Add | AluOp::Sub | AluOp::And | AluOp::Or | AluOp::Xor)
 }
 
+/// `value`, where its bits are known to be among `number`, at least if it has no owner.
+fn with_number(value: Fact, number: Range) -> Fact {
+    // A piece whose bits cannot pass is never computed, whatever owner it would have.
+    if value.is_piece && number.is_empty() { Fact::NEVER } else { Fact { number, ..value } }
+}
+
+/// See [`SsaOp::Related`](super::SsaOp::Related).
+pub fn related(value: Fact, other: Range, by: i32, width: Width) -> Fact {
+    // The low bits decide only a number that has no others.
+    if !value.number.fits(width.into(), false) {
+        return value;
+    }
+    let implied = other.alu(AluOp::Add, width, Range::constant(by.into()));
+    with_number(value, value.number.clamp(implied.lo, implied.hi))
+}
+
 impl Cells<'_> {
     #[inline]
     pub fn alu(&mut self, op: AluOp, width: Width, left: &Fact, right: &Fact) -> Fallible<Fact> {
@@ -183,13 +199,10 @@ impl Cells<'_> {
                 if excluded { Range::EMPTY } else { target.offset }
             })?;
         }
-        let number = value.number.assume(condition, holds, width, other);
-        // A piece whose bits cannot pass is never computed, whatever owner it would have.
-        Ok(if value.is_piece && number.is_empty() {
-            Fact::NEVER
-        } else {
-            Fact { number, owners, ..value }
-        })
+        Ok(with_number(
+            Fact { owners, ..value },
+            value.number.assume(condition, holds, width, other),
+        ))
     }
 
     /// The members of `index` that reach into one of `owners`, scaled and added to it with `offset`.

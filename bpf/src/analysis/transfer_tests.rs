@@ -10,6 +10,7 @@ use super::fact::{Fact, PointsTo, PointsToSets};
 use super::objects::{MAX_ALLOCATION, MAX_LOAN, Objects};
 use super::range::Range;
 use super::range_tests::{branches, has, is_well_formed, ranges};
+use super::transfer::related;
 use crate::abi::ObjectId;
 use crate::model::{Condition, NULL_PAGE, Width};
 use crate::run::interp::alu;
@@ -146,6 +147,22 @@ fn an_access_keeps_just_the_offsets_that_reach_the_object() {
                     );
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn a_value_keeps_every_member_that_is_so_far_from_another() {
+    let ranges = ranges();
+    for ((a, xs), (b, ys)) in ranges.iter().flat_map(|a| ranges.iter().map(move |b| (a, b))) {
+        for (by, width) in
+            [-1, 0, 1].into_iter().flat_map(|by| [(by, Width::W32), (by, Width::W64)])
+        {
+            let claim = related(Fact::number(*a), *b, by, width).number;
+            let low = |bits: i64| if width == Width::W32 { bits & 0xffff_ffff } else { bits };
+            let is_related = |x| ys.iter().any(|y| low(y.wrapping_add(by.into())) == low(x));
+            let lost = xs.iter().find(|&&x| is_related(x) && !has(claim, x));
+            assert_eq!(lost, None, "{a:x?} as {b:x?} + {by} in {width:?} is {claim:x?}");
         }
     }
 }

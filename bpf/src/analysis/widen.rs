@@ -49,6 +49,16 @@ pub struct Widener<'s> {
     pub followers: ArenaVec<'s, Follower>,
 }
 
+/// What a branch has last compared `value` with, if any has.
+fn limit_of(graph: &SsaGraph<'_>, value: NodeId, facts: &IdVec<'_, NodeId, Fact>) -> Range {
+    let (tested, by) = match graph.op(value) {
+        SsaOp::Related { by, .. } if IS_THOROUGH => (graph.input(value, 1), by),
+        _ => (value, 0),
+    };
+    let SsaOp::Compared { condition, width, .. } = graph.op(tested) else { return Range::EMPTY };
+    facts[graph.input(tested, 1)].bits().as_limit(condition, width).plus(by.into())
+}
+
 impl<'s> Widener<'s> {
     pub fn new(arena: &'s Arena<'s>, graph: &'s SsaGraph<'s>, objects: &Objects) -> Fallible<Self> {
         let mut state = arena
@@ -141,14 +151,15 @@ impl<'s> Widener<'s> {
         };
         let mut number = old.number.join(new.number);
         if widens && number != old.number {
-            number = match self.graph.op(source) {
-                _ if is_coarse => number.unbound(old.number),
-                SsaOp::Compared { condition, width, .. } => {
-                    let limit = facts[self.graph.input(source, 1)].bits();
-                    number.widen(old.number, limit.as_limit(condition, width))
-                }
-                _ => number.widen(old.number, Range::EMPTY),
+            // An `int` that passed its largest value would be negative as an index, so that is one more stop.
+            let stops_as_int = self.graph.bounds_indices && number.within(0, i32::MAX.into());
+            number = match is_coarse {
+                true => number.unbound(old.number),
+                false => number.widen(old.number, limit_of(self.graph, source, facts)),
             };
+            if IS_THOROUGH && stops_as_int {
+                number = number.clamp(0, i32::MAX.into());
+            }
         }
         let owners = sets.join_with(old.owners, new.owners, adjust)?;
         facts[merge] = Fact { number, owners, is_piece: old.joins_as_piece(&new) };

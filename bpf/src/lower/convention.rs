@@ -16,7 +16,7 @@ use stillpoint_mem::{Fallible, Vec};
 use super::emit::{IrEmitter, IrOwner, Val};
 use crate::abi::ObjectId;
 use crate::analysis::{Analysis, Demand, Formals, NodeId};
-use crate::model::{NULL_PAGE, Reg};
+use crate::model::Reg;
 
 /// How many registers a call of a function passes.
 pub const PARAMETERS: usize = Reg::PARAMETERS.len();
@@ -50,12 +50,9 @@ impl PassMode {
             _ => analysis.constant_word(node),
         };
         if demand == Demand::Owner {
-            let near = NULL_PAGE as i64;
             mode.fixed = analysis.fixed_owner(node);
             mode.passes_owner = mode.fixed.is_none();
-            let is_pointer = !analysis.flags[node].is_piece;
-            mode.relative =
-                constant.is_some() || is_pointer && analysis.number(node).within(-near, near);
+            mode.relative = constant.is_some() || analysis.flags[node].is_pointer_or_null;
         }
         let (passes_word, constant) = (constant.is_none(), constant.unwrap_or(0));
         PassMode { is_half: demand == Demand::Half, passes_word, constant, ..mode }

@@ -251,9 +251,10 @@ impl<'l> FunctionLowerer<'l> {
                 arithmetic::unary(e, id, UnaryOp::ZeroExtend(size), Width::W64, self.values[first])?
             }
             SsaOp::LowHalf => arithmetic::low_half(e, &self.values, id)?,
-            SsaOp::Compared { .. } | SsaOp::Accessed(_) | SsaOp::Indexed { .. } => {
-                self.values[first]
-            }
+            SsaOp::Compared { .. }
+            | SsaOp::Accessed(_)
+            | SsaOp::Indexed { .. }
+            | SsaOp::Related { .. } => self.values[first],
             SsaOp::Load { size, signed, offset } => {
                 // It faults even if its value is needless.
                 let access = self.check(e, id, offset, size)?;

@@ -258,6 +258,59 @@ fn a_table_that_stored_bytes_index_keeps_its_references() {
 }
 
 #[test]
+fn a_count_that_is_stored_within_its_array_leaves_the_other_fields_alone() {
+    let of = |has_room: &str| {
+        let source = format!(
+            "struct stack {{ int count; struct stack *items[4]; u64 pushes; }};
+             static __attribute__((noinline)) void push(struct stack *s) {{
+                 s->pushes++;
+                 if ({has_room}) s->items[s->count++] = s;
+             }}
+             static __attribute__((noinline)) u64 pop_two(struct stack *s) {{
+                 u64 sum = 0;
+                 if (s->count) sum += s->items[--s->count]->pushes;
+                 if (s->count) sum += s->items[--s->count]->pushes;
+                 return sum;
+             }}
+             u64 entry(u8 *mem, u64 len) {{
+                 struct stack *s = gc_new(struct stack);
+                 while (len--) push(s);
+                 return pop_two(s);
+             }}"
+        );
+        layouts(&compile_c(&source), CompileOptions::new())
+    };
+    for has_room in ["s->count < 4", "s->count != 4"] {
+        assert_eq!(of(has_room), ["number,reference*4,number"], "{has_room}");
+    }
+    assert!(of("s->count < 5")[0].ends_with("pair*5"));
+}
+
+#[test]
+fn an_int_keeps_its_range_as_it_falls() {
+    let index = |least| {
+        checks_in(&format!(
+            "and r2, 31; jlt r2, {least}, out; add32 r2, -1; lddw r1, table; add r1, r2; ldxb r0, [r1]; \
+             out: exit; .bss; table: .zero 31"
+        ))
+    };
+    assert_eq!([index(1), index(0)], [0, 1]);
+}
+
+#[test]
+fn a_pointer_that_is_null_or_into_an_array_needs_no_virtual_address() {
+    let source = "ldxb r6, [r1]; mov r1, 8; mov r2, 8; call gc_try_calloc; lsh r6, 8; add r0, r6; \
+         jeq r6, 0, +1; add r0, 8; ldxdw r0, [r0]; exit";
+    let image = assemble(&source.replace(';', "\n"));
+    let used_bytes = |engine| {
+        let mut instance = instantiate(&load(&image, engine), &limits());
+        call(&mut instance, &mut [0]).unwrap();
+        instance.stats().used_bytes
+    };
+    assert_eq!(used_bytes(Engine::Opt) + 8, used_bytes(Engine::Fast));
+}
+
+#[test]
 fn an_object_has_a_virtual_address_only_if_the_program_looks_at_one() {
     let used_bytes = |look: &str| {
         let source = format!("mov r1, 16\nmov r2, 1\ncall gc_calloc\n{look}\nexit");

@@ -496,3 +496,31 @@ fn a_missing_value_of_a_map_equals_no_section() {
          mov r0, 2; jeq r1, r6, +1; mov r0, 1; exit; .data; g: .quad 0; .bss; h: .zero 8";
     check(source, 1);
 }
+
+/// The count indexes the two references after it, and each store makes it 2, which reaches the number.
+#[test]
+fn a_count_is_bounded_by_every_store_that_overlaps_it() {
+    let stores = [
+        "stw [r6+4], 2",
+        "stb [r6+4], 2",
+        "sth [r6+3], 0x200",
+        "lddw r1, 0x200000000; stxdw [r6], r1",
+        "mov r1, 2; lock add32 [r6+4], r1",
+        "mov r1, r6; add r1, 4; mov r2, 2; mov r3, 1; call memset",
+        "stw [r6], 2; mov r1, r6; add r1, 4; mov r2, r6; mov r3, 4; call memcpy",
+        "ldxb r1, [r9]; lsh r1, 2; add r1, r6; stw [r1+4], 2",
+    ];
+    let homes = [
+        "mov r1, 32; mov r2, 1; call gc_calloc; mov r6, r0",
+        "mov r6, r10; add r6, -32",
+        "lddw r6, g",
+    ];
+    let rest = format!(
+        "stxdw [r6+8], r6; stdw [r6+24], 64; {COLLECT}; ldxw r1, [r6+4]; lsh r1, 3; add r1, r6; \
+         ldxdw r0, [r1+8]; ldxb r0, [r0]; exit; .data; g: .zero 32; preset: .quad 0x200000000; .zero 24"
+    );
+    for (home, store) in homes.into_iter().flat_map(|home| stores.map(|store| (home, store))) {
+        check_calls(&format!("mov r9, r1; {home}; {store}; {rest}"), &[Err(NullPointer)]);
+    }
+    check_calls(&format!("lddw r6, preset; {rest}"), &[Err(NullPointer)]);
+}

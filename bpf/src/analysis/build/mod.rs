@@ -44,6 +44,9 @@ pub struct Assumptions<'s> {
     /// Whether to promote only what is safe with no analysis.
     pub conservative: bool,
     pub effort: Effort,
+    /// Whether to go further for the bounds of indices: to relate values to each other, and to
+    /// [follow them through memory](crate::analysis::fields).
+    pub bounds_indices: bool,
 }
 
 #[inline(never)]
@@ -53,6 +56,7 @@ pub fn build<'a>(
     memory: Memory<'a>,
 ) -> Fallible<SsaGraph<'a>> {
     let mut graph = SsaGraph::new(code.functions.len(), code.insts.len(), memory)?;
+    graph.bounds_indices = assumptions.bounds_indices;
     let (tables, mut scratch) = (Arena::new(memory), Arena::new(memory));
     let sole_entries = sole_entries(&tables, code)?;
     for (id, function) in code.functions.iter() {
@@ -363,6 +367,8 @@ impl SsaBuilder<'_, '_, '_> {
         let right = self.operand(src, width)?;
         match op {
             AluOp::Mov if width == Width::W64 || matches!(src, Operand::Imm(_)) => Ok(right),
+            // One node for both lets a branch on either refine the other.
+            AluOp::Mov if self.graph.is_half(right) => Ok(right),
             AluOp::Mov => self.push(SsaOp::Alu(op, width), [right, right]),
             _ => self.push(SsaOp::Alu(op, width), [left, right]),
         }

@@ -11,8 +11,10 @@ use core::iter;
 use stillpoint_mem::{Fallible, Id};
 
 use super::SsaBuilder;
-use crate::analysis::graph::{BranchTest, NodeId, SsaOp};
-use crate::model::{AluOp, Condition, Size, UnaryOp, Width};
+use crate::analysis::IS_THOROUGH;
+use crate::analysis::graph::{BranchTest, NodeId, SsaGraph, SsaOp};
+use crate::analysis::slots::VariableSet;
+use crate::model::{AluOp, Condition, Pc, Size, UnaryOp, Width};
 
 /// The longest chain of refinements, which bounds the work at a join.
 pub const REFINEMENTS: usize = 8;
@@ -44,11 +46,54 @@ fn unsigned(condition: Condition) -> Condition {
     }
 }
 
+fn is_exact(op: SsaOp) -> bool {
+    matches!(op, SsaOp::Const(_) | SsaOp::Address(..) | SsaOp::Frame(_))
+}
+
+/// Passes the refinement `op` of the first input on to the live variables that are a constant away from it. clang
+/// tests `top - 1`, and then indexes by `top - 2` with its sign extended:
+///
+/// ```text
+/// n2 = add32 n1, -1
+/// n3 = n2, where n2 != 0
+/// n4 = n1, which is n3 + 1
+/// ```
+#[inline(never)]
+fn refine_relatives(
+    graph: &mut SsaGraph<'_>,
+    pc: Pc,
+    (variables, live): (&mut [NodeId], VariableSet),
+    op: SsaOp,
+    inputs: [NodeId; 2],
+) -> Fallible {
+    let (own, first_new) = (graph.as_sum(inputs[0]), NodeId::new(graph.nodes.len()));
+    if is_exact(graph.op(own.base)) {
+        return Ok(());
+    }
+    for variable in (0..variables.len()).filter(|it| live >> it & 1 != 0) {
+        let (held, sum) = (variables[variable], graph.as_sum(variables[variable]));
+        // Half of the chain is left for what is known of the variable itself.
+        if sum.base != own.base
+            || held == inputs[0]
+            || held >= first_new
+            || graph.depth(held) > REFINEMENTS / 2
+        {
+            continue;
+        }
+        let Ok(by) = sum.constant.wrapping_sub(own.constant).try_into() else { continue };
+        if graph.nodes.len() == first_new.index() {
+            graph.push(op, pc, inputs)?;
+        }
+        let width = if own.width == Width::W64 { sum.width } else { Width::W32 };
+        let new = graph.push(SsaOp::Related { by, width }, pc, [held, first_new])?;
+        variables.iter_mut().filter(|it| **it == held).for_each(|it| *it = new);
+    }
+    Ok(())
+}
+
 impl SsaBuilder<'_, '_, '_> {
     fn is_refinable(&self, node: NodeId) -> bool {
-        let exact =
-            matches!(self.graph.op(node), SsaOp::Const(_) | SsaOp::Address(..) | SsaOp::Frame(_));
-        !exact && self.graph.depth(node) <= REFINEMENTS
+        !is_exact(self.graph.op(node)) && self.graph.depth(node) <= REFINEMENTS
     }
 
     #[inline(never)]
@@ -61,6 +106,15 @@ impl SsaBuilder<'_, '_, '_> {
     /// Refines the first operand on both edges, and with it the value whose low half it is.
     fn refine_edges(&mut self, block: usize, test: BranchTest) -> Fallible {
         let BranchTest { condition, width, operands: [value, other] } = test;
+        if IS_THOROUGH && self.graph.bounds_indices {
+            for (side, target) in self.cfg.blocks[block].successors() {
+                let (start, live) =
+                    (self.edge_states[2 * block + side], self.cfg.blocks[target.index()].live_in);
+                let state = &mut self.saved[start as usize..][..self.variables.len()];
+                let op = SsaOp::Compared { condition, width, holds: side == 0 };
+                refine_relatives(self.graph, self.pc, (state, live), op, [value, other])?;
+            }
+        }
         let root = self.graph.root(value);
         let halved = matches!(
             self.graph.op(root),
@@ -126,8 +180,21 @@ impl SsaBuilder<'_, '_, '_> {
         }
         for (term, other) in [(left, right), (right, left)] {
             let (value, scale) = self.unscaled(term).unwrap_or((term, 1));
-            if matches!(self.graph.op(self.graph.root(value)), SsaOp::Phi { .. }) {
-                self.refine_variables(SsaOp::Indexed { scale, offset }, [value, other])?;
+            let (op, inputs) = (SsaOp::Indexed { scale, offset }, [value, other]);
+            let is_index = IS_THOROUGH
+                && self.graph.bounds_indices
+                && (scale > 1 || self.graph.as_sum(value).width == Width::W32);
+            if is_index {
+                refine_relatives(
+                    self.graph,
+                    self.pc,
+                    (self.variables, VariableSet::MAX),
+                    op,
+                    inputs,
+                )?;
+            }
+            if is_index || matches!(self.graph.op(self.graph.root(value)), SsaOp::Phi { .. }) {
+                self.refine_variables(op, inputs)?;
             }
         }
         Ok(())

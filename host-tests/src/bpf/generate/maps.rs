@@ -132,7 +132,7 @@ pub fn look_up_twice(w: &mut Writer) {
         w.read(key, 2);
         emit!(w, "call {LOOKUP}");
         w.read(first, 1);
-        emit!(w, "jne r0, r1, {done}; sub r0, r1");
+        emit!(w, "jeq r0, 0, {done}; jne r0, r1, {done}; sub r0, r1");
         w.observe(0);
         if w.wildness != 0 {
             emit!(w, "ldxb r0, [r0]");

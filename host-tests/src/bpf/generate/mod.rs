@@ -20,6 +20,7 @@ macro_rules! emit {
 }
 
 pub(super) mod boundary;
+mod bounds;
 mod control;
 mod extensions;
 mod far;

@@ -3,8 +3,8 @@
 use super::numbers::{LOADS, SIZES};
 use super::pointers::Field;
 use super::{
-    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, control, extensions,
-    far, host, linux, maps, pieces, precision,
+    BYTES, CHECKSUM, Kind, Location, MIN_MEMORY, Variable, Writer, boundary, bounds, control,
+    extensions, far, host, linux, maps, pieces, precision,
 };
 
 pub type Statement = fn(&mut Writer);
@@ -48,6 +48,8 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, precision::fields_at_the_ends),
     (1, precision::section_or_number),
     (1, precision::shift_by_pointer),
+    (2, bounds::small_fields),
+    (2, bounds::relatives),
     (1, host::object),
     (1, host::bytes),
     (1, host::sum_of_pointers),
