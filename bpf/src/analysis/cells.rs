@@ -316,6 +316,10 @@ impl<'a> Cells<'a> {
         let has_words = !self.sets.get(from.owners).iter().any(is_context);
         if !(has_words && len.is_aligned(8) && self.is_aligned(to) && self.is_aligned(from)) {
             let value = self.load(CellSpan::bytes(from, len), Size::B1, false)?;
+            if !value.owners.is_empty() {
+                // To choose a word's owner, the copy looks for the end of a pointer in the word after it.
+                self.load(CellSpan::bytes(to, len.plus(8)), Size::B1, false)?;
+            }
             return self.store(CellSpan::bytes(to, len), or_raw(value));
         }
         // Any period is sound. That of the target keeps the fields of its elements apart.

@@ -524,3 +524,27 @@ fn a_count_is_bounded_by_every_store_that_overlaps_it() {
     }
     check_calls(&format!("lddw r6, preset; {rest}"), &[Err(NullPointer)]);
 }
+
+#[test]
+fn a_small_field_may_be_negative_once_its_sign_is_extended() {
+    let unbounded = "ldxb r1, [r9]; lsh r1, 3; add r1, r6; stxdw [r1+16], r6";
+    let source = format!(
+        "mov r9, r1; {}; stb [r6+8], 0x80; stw [r6+24], 1; {unbounded}; ldxsb r0, [r6+8]; \
+         jslt r0, 0, +1; mov r0, 1; exit",
+        new("r6", 0)
+    );
+    check(&source, -0x80i64 as u64);
+}
+
+/// The rest of the first pointer is in a word that only `r10` names, and the copy must see it there.
+#[test]
+fn a_copy_of_bytes_finds_the_end_of_a_pointer_in_the_next_word() {
+    let source = format!(
+        "{}; {}; stxdw [r10-32], r7; stxb [r10-64], r6; mov r1, r6; rsh r1, 16; stxdw [r10-56], r1; \
+         mov r1, r6; mul r1, 1; stxh [r10-58], r1; mov r1, r10; sub r1, 64; mov r2, r10; sub r2, 32; \
+         mov r3, 1; call memcpy; ldxb r1, [r10-64]; and r1, 0; mul r6, 1; add r1, r6; ldxdw r0, [r1]; exit",
+        new("r6", 11),
+        new("r7", 0)
+    );
+    check(&source, 11);
+}
