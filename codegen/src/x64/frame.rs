@@ -5,7 +5,7 @@
 //! rbp + 8    return address
 //! rbp        the caller's rbp
 //! rbp - 8    the callee-saved registers in use, by ascending number
-//!            spill slots and the IR's slots, in the order of their first use
+//!            spill slots and the IR's slots, in the order in which they are asked for
 //! rsp        outgoing arguments
 //! ```
 //!

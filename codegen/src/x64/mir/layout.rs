@@ -4,7 +4,7 @@
 //! every path runs the same instructions as before. Edges skip empty blocks, and cold blocks go to the
 //! end. A loop that ends in a jump to its top is rotated until it ends in one of its exits, so that an
 //! iteration takes one branch, and its other ways round get their own copy of a small latch. The tops
-//! of the innermost hot loops are aligned. An interpreter's handlers get [their own dispatch](super::dispatch).
+//! of the innermost hot loops are aligned, unless they call. An interpreter's handlers get [their own dispatch](super::dispatch).
 //!
 //! ```text
 //! test: branch -> body, done                jump -> test
@@ -162,13 +162,20 @@ impl HotBlocks<'_, '_> {
         best.map(|(_, at)| at)
     }
 
+    /// Beside a call, the few cycles that alignment may save are not worth its bytes.
     fn align_loops(&self, code: &mut MFunction<'_>) {
         let mut last_top = 0;
         for (at, &block) in self.order.iter().enumerate() {
             let top =
                 code.successors(block).map(|to| self.position(to)).filter(|&to| to <= at).max();
             if let Some(top) = top.filter(|&top| top > last_top) {
-                code.blocks[self.order[top]].aligned = true;
+                let usual = code.blocks[self.order[top]].frequency / 2;
+                let calls = |&block: &BlockId| {
+                    code.blocks[block].frequency >= usual
+                        && code.insts_of(block).iter().any(|&it| code.insts[it].form.op.is_call())
+                };
+                let is_worth_it = !self.order[top..=at].iter().take(LARGEST_ROTATION).any(calls);
+                code.blocks[self.order[top]].aligned = is_worth_it;
                 last_top = top;
             }
         }

@@ -17,7 +17,7 @@ mod control;
 mod flags;
 
 use flags::WaysIn;
-use stillpoint_mem::{Fallible, Id, Table};
+use stillpoint_mem::{Fallible, Id, Table, sort};
 
 use super::inst::{Base, InputKind, InstForm, MInst, Mode, NO_ORIGIN, Op, Placed};
 use super::variables::{self, CodeMap};
@@ -29,6 +29,9 @@ use crate::x64::{
     Address, FunctionEmitter, Label, Loc, ModuleEmitter, Reg, RegClass, RegSet, Rm, RmImm, Rvalue,
 };
 
+/// So many slots of 8 bytes are within 128 of `rbp`, under the saved registers.
+const NEAR_SLOTS: usize = 12;
+
 /// Appends `code` to `out`.
 #[inline(never)]
 pub(crate) fn emit(code: &MFunction<'_>, out: &mut ModuleEmitter<'_>) -> Result<(), Error> {
@@ -36,9 +39,11 @@ pub(crate) fn emit(code: &MFunction<'_>, out: &mut ModuleEmitter<'_>) -> Result<
     let mut spills = code.arena.table(allocation.slots.len(), 0)?;
     let e = &mut out.begin(code.module, code.source, allocation.used & RegSet::CALLEE_SAVED)?;
     e.asm.reserve(6 * code.sequence.len(), 2 * code.blocks.len());
-    for (offset, slot) in spills.values_mut().iter_mut().zip(allocation.slots) {
-        let bytes = u32::from(slot.bytes);
-        *offset = slot.incoming.unwrap_or_else(|| e.frame.allocate(bytes, bytes.min(8)));
+    for &rank in slots_in_order(code)?.iter() {
+        let index = rank as u32 as usize;
+        let (slot, bytes) = (&allocation.slots[index], u32::from(allocation.slots[index].bytes));
+        spills.values_mut()[index] =
+            slot.incoming.unwrap_or_else(|| e.frame.allocate(bytes, bytes.min(8)));
     }
     let classes =
         if code.target.sse { RegSet::ALLOCATABLE } else { RegClass::General.allocatable() };
@@ -65,6 +70,29 @@ pub(crate) fn emit(code: &MFunction<'_>, out: &mut ModuleEmitter<'_>) -> Result<
         emitter.blocks_with_variables()?;
     }
     e.finish(allocation.used)
+}
+
+/// The spill slots, each in the low half of a number. Those of references stay in front, which keeps the maps narrow.
+/// Then come those that are named the most, so that more displacements take one byte and not four.
+#[inline(never)]
+fn slots_in_order<'c>(code: &MFunction<'c>) -> Fallible<&'c [u64]> {
+    let allocation = code.allocation();
+    let ranks =
+        code.arena.collect((0..allocation.slots.len() as u64).map(|index| !0 << 32 | index))?;
+    if ranks.len() > NEAR_SLOTS {
+        let mut references = 0;
+        for operand in code.placed.iter() {
+            match operand.at {
+                Assigned::Slot(slot) if operand.kind.is_reference() => {
+                    references = references.max(slot.index() + 1);
+                }
+                Assigned::Slot(slot) => ranks[slot.index()] -= 1 << 32,
+                _ => {}
+            }
+        }
+        sort(&mut ranks[references..]);
+    }
+    Ok(ranks)
 }
 
 struct MirEmitter<'c, 'e, 'a> {
