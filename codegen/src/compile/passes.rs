@@ -30,7 +30,7 @@ const OPTIMISATIONS: &[IrPass] = &[
     ("exit-checks",    |u, _| Ok(opt::merge_exit_checks(u)?)),
     ("checks",         |u, _| Ok(opt::merge_checks(u)?)),
     ("expand",         |u, _| Ok(opt::expand_checks(u)?)),
-    ("unroll",         |u, _| Ok(opt::unroll_polled_loops(u)?)),
+    ("strips",         |u, _| Ok(opt::cut_into_strips(u)?)),
 ];
 #[cfg(not(feature = "opt"))]
 const OPTIMISATIONS: &[IrPass] = &[];
@@ -54,6 +54,7 @@ pub(super) const MACHINE_PASSES: &[MachinePass] = &[
     ("allocate",       |code, o| mir::allocate(code, o.verify == Verify::EachPass)),
     ("merge-tails",    |code, o| if o.merge_tails { mir::merge_tails(code) } else { Ok(()) }),
     ("schedule",       |code, o| if o.schedule { mir::schedule(code) } else { Ok(()) }),
+    ("unroll",         |code, _| mir::unroll(code)),
     ("lay-out",        |code, _| mir::lay_out(code)),
 ];
 

@@ -1,4 +1,4 @@
-//! Copying blocks within a function, for `thread`, `unswitch`, `peel`, `exit-checks` and `unroll`.
+//! Copying blocks within a function, for `thread`, `unswitch`, `peel` and `exit-checks`.
 //!
 //! A pass copies some *regions*, which share no block, and leads edges to the copies. A value that a
 //! region defines then has several definitions. Its uses outside the region are put back into SSA

@@ -29,7 +29,6 @@ mod stride;
 mod strips;
 mod switches;
 mod thread;
-mod unroll;
 
 pub(crate) use checks::merge_checks;
 pub(crate) use escape::replace_objects;
@@ -39,8 +38,8 @@ pub(crate) use hoist::hoist_invariants;
 pub(crate) use invariant_tests::{peel_loops, unswitch_loops};
 pub(crate) use narrow::narrow;
 pub(crate) use stride::stride_loops;
+pub(crate) use strips::cut_into_strips;
 pub(crate) use thread::thread_jumps;
-pub(crate) use unroll::unroll_polled_loops;
 
 use stillpoint_mem::{Arena, Fallible};
 

@@ -16,18 +16,100 @@
 //! The count takes the place of the exit test, and the placing of polls sees that it makes the inner loop
 //! short. The test is skipped only in the first `sure` iterations of a strip, in which the counter has gone
 //! less than the whole distance to its limit. So it would have passed.
+//!
+//! Needs the checks expanded, so that an instruction is about one of the machine's. Guarantees the same effects in
+//! the same order.
 
-use stillpoint_mem::Fallible;
+use stillpoint_mem::{Fallible, Table};
 
 use super::duplicate::forwarder;
-use crate::analysis::{LoopView, Relation};
+use super::invariant_tests::blocks_of;
+use crate::analysis::work::{self, BlockCost, LoopCost};
+use crate::analysis::{LoopView, Relation, Unit};
 use crate::ir::BinaryOp::{Add, Shr, Sub};
 use crate::ir::Condition::{Ne, Uge, Ugt, Ule, Ult};
-use crate::ir::{Block, Edge, Function, List, Node, Type, UnaryOp, Value};
+use crate::ir::{Block, Edge, Function, List, Node, Strategy, Type, UnaryOp, Value};
+
+/// A poll matters little to a loop in which every way round has this many instructions.
+const SPACING: usize = 64;
+/// The most instructions in a loop that is looked at, which keeps the time linear in deep nests.
+const MAX_SIZE: usize = 400;
+/// A shorter strip does not repay working out its length.
+const MIN_STRIP: u64 = 32;
+/// The instructions that a strip's count adds to an iteration.
+const COUNTING: u64 = 3;
+
+#[inline(never)]
+pub(crate) fn cut_into_strips(Unit { f, module, flow, arena }: Unit) -> Fallible {
+    let strategy = module.strategy_of(f.id).filter(|it| it.back_edge_polls);
+    let Some(strategy) =
+        strategy.filter(|_| module.gets_polls(f.id) && !f.polled && f.may_have_cycles())
+    else {
+        return Ok(());
+    };
+    let flow = flow.get(f)?;
+    let (mut distances, mut fit) = (arena.table(f.blocks.len(), 0)?, arena.vec());
+    for id in flow.loops.ids() {
+        arena.step()?;
+        if let Some(this) = LoopView::closed_at(f, flow, flow.loops.header(id))
+            && let Some(counted) = CountedLoop::of(this)
+            && is_small(this, &mut distances)
+            && this.hot_exits().count() == 1
+        {
+            fit.push((id, counted))?;
+        }
+    }
+    if fit.is_empty() {
+        return Ok(());
+    }
+
+    let mut blocks = arena.table(f.blocks.len(), BlockCost::default())?;
+    for &block in flow.cfg.rpo().iter().filter(|&&block| flow.loops.depth(block) > 0) {
+        blocks[block] = BlockCost::of(f, block, arena)?;
+    }
+    let costs = work::of_loops(f, flow, &blocks, strategy, arena)?;
+    for &(id, counted) in fit.iter() {
+        let length = strip_length(costs[id], strategy);
+        if length >= MIN_STRIP && !costs[id].is_short(strategy, strategy.unpolled_work.into()) {
+            counted.cut(f, length)?;
+        }
+    }
+    Ok(())
+}
+
+/// How many iterations of a loop make one that is short. Half of the bound leaves room for what comes before.
+fn strip_length(cost: LoopCost, strategy: &Strategy) -> u64 {
+    let (trips, work) = cost.per_trip;
+    let by_work = u64::from(strategy.unpolled_work) / 2 / work.saturating_add(COUNTING);
+    let by_trips = u64::from(strategy.unpolled_trips).saturating_sub(1) / trips;
+    if cost.calls_compiled_code { 0 } else { by_work.min(by_trips) }
+}
+
+/// Whether a poll would weigh on a loop: it has a short hot way round that enters no other loop, and no hot call or poll.
+fn is_small(this: LoopView<'_>, distances: &mut Table<'_, Block, usize>) -> bool {
+    let (f, cfg, mut size) = (this.f, &this.flow.cfg, 0);
+    let from = |distances: &Table<Block, usize>, edges: &[_]| {
+        edges.iter().map(|&edge| distances[f.edges[edge].from]).min().unwrap_or(0)
+    };
+    for &block in blocks_of(this.flow, this.id) {
+        let (forward, back) = cfg.split_in_edges(block);
+        let (is_header, data) = (block == this.header(), &f.blocks[block]);
+        let length = f.insts(block).take(MAX_SIZE + 1).count();
+        size += length + f.out_edges(block).len().saturating_sub(2);
+        let stops = |inst| f[inst].call_site().is_some() || matches!(f[inst], Node::Poll { .. });
+        if size > MAX_SIZE || data.no_polls || (!data.cold && f.insts(block).any(stops)) {
+            return false;
+        }
+        let starts_cycle = !is_header && !back.is_empty();
+        let before = if is_header { 0 } else { from(distances, forward) };
+        distances[block] = before + if data.cold || starts_cycle { SPACING } else { length };
+    }
+    from(distances, cfg.split_in_edges(this.header()).1) < SPACING
+}
 
 /// A loop whose one back edge is taken while a counter, plus a constant, has not reached a limit.
 #[derive(Clone, Copy)]
-pub(super) struct CountedLoop {
+struct CountedLoop {
     entry: Edge,
     back: Edge,
     stays: Relation,
@@ -38,7 +120,7 @@ pub(super) struct CountedLoop {
 }
 
 impl CountedLoop {
-    pub fn of(this: LoopView<'_>) -> Option<Self> {
+    fn of(this: LoopView<'_>) -> Option<Self> {
         let f = this.f;
         let &[entry, back] = this.flow.cfg.in_edges(this.header()) else { return None };
         let latch = f.edges[back].from;
@@ -62,7 +144,7 @@ impl CountedLoop {
     }
 
     /// Cuts the loop into strips of at most `length` iterations, which is from 1 to 2^31.
-    pub fn cut(self, f: &mut Function<'_>, length: u64) -> Fallible {
+    fn cut(self, f: &mut Function<'_>, length: u64) -> Fallible {
         let (latch, header) = (f.edges[self.back].from, f.edges[self.back].to);
         let strip = forwarder(f, header)?;
         let count = self.count(f, strip, length)?;

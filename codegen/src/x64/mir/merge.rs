@@ -175,7 +175,7 @@ fn join(code: &mut MFunction<'_>, block: BlockId, tail: BlockId) -> Fallible {
     }
     let frequency = code.blocks[block].frequency;
     code.blocks[tail].frequency = code.blocks[tail].frequency.saturating_add(frequency);
-    code.blocks[tail].synthetic = true;
+    (code.blocks[tail].synthetic, code.blocks[tail].merged) = (true, true);
     code.blocks[block].edges = code.new_jump(tail)?;
     code.blocks[block].insts.end = end as u32;
     Ok(())

@@ -1,7 +1,7 @@
 //! The opt tier's back half: the machine IR, and the stages from selection to emission.
 //!
 //! ```text
-//! select -> allocate -> merge tails -> schedule -> lay out -> emit
+//! select -> allocate -> merge tails -> schedule -> unroll -> lay out -> emit
 //! ```
 //!
 //! Until [`allocate`], the code is in SSA form over virtual registers, which are numbered as the
@@ -19,6 +19,7 @@ mod merge;
 mod print;
 mod schedule;
 mod select;
+mod unroll;
 mod variables;
 
 use core::iter;
@@ -29,6 +30,7 @@ pub(crate) use layout::lay_out;
 pub(crate) use merge::merge_tails;
 pub(crate) use schedule::schedule;
 pub(crate) use select::select;
+pub(crate) use unroll::unroll;
 
 use stillpoint_mem::{Arena, BitSet, Fallible, Id, IdVec, Packed, Vec, define_id};
 
@@ -106,6 +108,8 @@ struct MBlock {
     aligned: bool,
     /// A merged tail, a copy or the moves of an edge: no one block of the IR describes it.
     synthetic: bool,
+    /// A merged tail or a copy of one, whose origins stand for only one of the paths.
+    merged: bool,
 }
 
 const ENTRY: BlockId = BlockId(0);

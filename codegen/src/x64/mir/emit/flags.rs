@@ -122,7 +122,7 @@ impl MirEmitter<'_, '_, '_> {
             // In merged code an origin stands for only one of the paths.
             Op::Alu(_) | Op::Multiply if matches!(test.by, Comparison::Overflow(_)) => {
                 let f = code.source;
-                !code.blocks[self.block].synthetic
+                !code.blocks[self.block].merged
                     && f.overflow_test(f.operands(inst.origin)[0])
                         .is_some_and(|(flag, _)| f.is_overflow_of(flag, code.insts[setter].origin))
             }

@@ -48,6 +48,7 @@ pub(super) fn describe(code: &mut MFunction<'_>, loops: &Loops<'_>, arena: &Aren
             landing: false,
             aligned: false,
             synthetic: false,
+            merged: false,
         })?;
     }
     for id in code.blocks.ids().rev() {
