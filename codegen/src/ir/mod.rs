@@ -77,6 +77,9 @@ use stillpoint_mem::define_id;
 /// The largest size that [`Builder::bounds`] and [`Builder::mask`] may be given.
 pub const MAX_BOUNDED_SIZE: u64 = 1 << 62;
 
+/// What a mask gives behind a misprediction.
+pub(crate) const POISON: u64 = 0x5555_5555 << 32;
+
 define_id! {
     /// A node of a function: an instruction and its result, a parameter, or a constant.
     pub struct Value = "v"

@@ -29,7 +29,7 @@ pub struct Context {
     /// As `exit_hook`, for a call during which the thread counts as stopped.
     pub transition_hook: usize,
     /// What a mask gives for a position that is out of bounds. It is here so that one `cmov` can
-    /// read it, with no register to spare.
+    /// read it where there is no register to spare.
     pub poison: Poison,
 }
 
@@ -43,7 +43,7 @@ pub struct Poison(u64);
 
 impl Poison {
     /// Its value, which is above every size. Cut to 32 bits it is 0.
-    pub const BITS: u64 = 0x5555_5555 << 32;
+    pub const BITS: u64 = crate::ir::POISON;
 }
 
 impl Default for Poison {

@@ -162,6 +162,21 @@ fn the_iterations_of_a_round_share_a_mask_that_covers_them_all() {
     check("", body, &[33]);
 }
 
+/// The loop has one round of four iterations, and then one more that reads the last byte.
+#[test]
+fn a_round_too_many_reads_nothing() {
+    let body = "volatile u8 *p = mem; u8 all = 0;
+                for (u64 k = 0; k != len / 16 + 1; k++) all |= p[i + k]; return all;";
+    check("", body, &[59, 100]);
+}
+
+#[test]
+fn neighbours_share_a_cursor_that_covers_them_all() {
+    let body = "volatile u8 *p = mem + i; u8 all = 0;
+                for (u64 k = 0; k != len / 4; k++) all |= p[k] | p[k - 9] | p[k + 9]; return all;";
+    check("", body, &[8, 46]);
+}
+
 #[test]
 fn globals_are_masked() {
     let globals = "u8 table[16]; u8 secret[400] = { 1 };";

@@ -1,12 +1,33 @@
 //! Builds the head and the copy of a loop.
+//!
+//! Each [track](super::affine) has a *cursor*, from which the copy takes the positions of its checks. If the loop uses
+//! masks, the cursor is the mask:
+//!
+//! ```text
+//! head:   fits = last < size
+//!         branch fits, on, body
+//! on:     start = select fits, first, POISON              for each test of the track
+//! copy(cursor: i64, left: i64):
+//!         x = load [p + cursor]
+//!         y = load [p + cursor + 4]
+//!         more = ne (left - 1), 0
+//!         next = select more, cursor + 8, POISON
+//!         branch more, copy(next, left - 1), body
+//! ```
+//!
+//! The argument uses no branch. The count of rounds is from 1 to a constant, by a select. The first cursor is the
+//! poison unless all that so many rounds reach is inside, by the very comparisons that the head branches on. After those
+//! rounds it is the poison too, and each further round moves it by less than 2^17. No later pass trusts a branch, so
+//! the selects stay.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Map, Packed};
 
-use super::{IvTest, StripPlan};
+use super::affine::{Bound, Member, Track};
+use super::{ExitTest, StripPlan};
 use crate::analysis::Relation;
 use crate::ir::BinaryOp::{self, Add, Mul, Shr, Sub};
 use crate::ir::Condition::{Ne, Uge, Ule, Ult};
-use crate::ir::{Block, Edge, EdgeData, Function, List, Node, Place, Type, UnaryOp, Value};
+use crate::ir::{Block, Edge, EdgeData, Function, List, Node, POISON, Place, Type, UnaryOp, Value};
 use crate::opt::expand::Bounded;
 use crate::opt::fold::{Folded, fold};
 
@@ -21,8 +42,10 @@ struct Copier<'c, 'a> {
     blocks: Map<'c, Block, Block>,
     /// The loop's parameters at the start of that iteration.
     state: ArenaVec<'c, Value>,
-    /// For each of the plan's checks, the size that its mask goes by, and later what that mask has given.
-    spans: ArenaVec<'c, Value>,
+    /// For each track, its leader's value at the start of the round.
+    cursors: ArenaVec<'c, Value>,
+    /// Whether the loop uses what any of its checks and masks gives.
+    is_masked: bool,
 }
 
 /// Gives the first block of the copy.
@@ -33,29 +56,30 @@ pub(super) fn build(
     arena: &Arena<'_>,
 ) -> Fallible<Block> {
     let (block, place) = (plan.blocks[0], f.place_of(plan.exit.inst));
-    let (values, blocks, state) = (arena.map(), arena.map(), arena.vec());
-    let mut copier = Copier { f, plan, block, place, values, blocks, state, spans: arena.vec() };
+    let mut is_masked = false;
+    for &block in plan.blocks {
+        f.for_each_use(block, arena, |value, _| is_masked |= Bounded::of(f, value).is_some())?;
+    }
+    let (values, blocks, state, cursors) = (arena.map(), arena.map(), arena.vec(), arena.vec());
+    let mut copier = Copier { f, plan, block, place, values, blocks, state, cursors, is_masked };
     let head = copier.block_like(block)?;
     copier.start_iteration(head)?;
     let rounds = copier.count_rounds()?;
-    copier.test_checks(rounds)?;
-    copier.shorten_sizes()?;
+    let iterations = copier.binary_imm(Mul, rounds, plan.factor as u64)?;
+    let steps = copier.binary_imm(Add, iterations, u64::MAX)?;
+    for index in 0..plan.tracks.tracks.len() {
+        copier.test_track(index, steps)?;
+    }
+    let finals = arena.slice(copier.state.len(), None)?;
+    for (index, last) in finals.iter_mut().enumerate() {
+        *last = copier.counter_after(index, iterations)?;
+    }
 
-    let from = copier.block;
-    copier.state.push(rounds)?;
-    let args = copier.f.new_list(&[&copier.state])?;
-    let copy = copier.block_like(block)?;
-    let left = copier.f.add_param(copy, Type::I64)?;
-    copier.f.append_jump(from, copy, args, place)?;
-    copier.start_iteration(copy)?;
+    let (copy, left) = copier.enter_copy(rounds)?;
     for iteration in 0..plan.factor {
         copier.copy_iteration(iteration as i64)?;
     }
-    let left = copier.binary_imm(Add, left, u64::MAX)?;
-    let zero = copier.f.constant(Type::I64, 0)?;
-    let again = copier.f.new_list(&[&copier.state, &[left]])?;
-    copier.go_on_if((Ne, left, zero), Some((copy, again)))?;
-
+    copier.end_round(copy, left, finals)?;
     for edge in [plan.entry, plan.back] {
         copier.f.redirect(edge, head, copier.f.edges[edge].args);
     }
@@ -167,13 +191,13 @@ impl Copier<'_, '_> {
         self.copy_as(value, self.f[value])
     }
 
-    /// Ends the block: to `target`, or else a new block, if `test` holds, and otherwise to the body.
-    fn go_on_if(&mut self, test: Relation, target: Option<(Block, List)>) -> Fallible {
-        let cond = self.compare(test)?;
-        let (next, args) = match target {
-            Some(target) => target,
-            None => (self.f.add_block()?, List::EMPTY),
-        };
+    /// Goes on in a new block if `test` holds, and otherwise to the body. Gives the comparison.
+    fn go_on_if(&mut self, test: Relation) -> Fallible<Value> {
+        let (cond, next) = (self.compare(test)?, self.f.add_block()?);
+        self.branch(cond, next, List::EMPTY).map(|()| cond)
+    }
+
+    fn branch(&mut self, cond: Value, next: Block, args: List) -> Fallible {
         self.f.append(self.block, Node::Branch { cond }, Type::Void, self.place)?;
         self.f.add_edge(self.block, next, args)?;
         self.edge_to_body()?;
@@ -188,17 +212,17 @@ impl Copier<'_, '_> {
 
     /// How many rounds the copy can do before the exit test may fail: at least one.
     fn count_rounds(&mut self) -> Fallible<Value> {
-        let IvTest { varying, slope, cond, limit, .. } = self.plan.exit;
+        let ExitTest { varying, slope, cond, limit, .. } = self.plan.exit;
         let first = self.first_value(varying)?;
         if cond != Ne {
-            self.go_on_if((cond, first, limit), None)?;
+            self.go_on_if((cond, first, limit))?;
         }
         let (from, to) = if slope > 0 { (first, limit) } else { (limit, first) };
         let distance = self.binary(Sub, to, from)?;
         // Rounding up saves a division, and only leaves more for the next visit to the head.
         let stride = (slope.unsigned_abs() * self.plan.factor as u64).next_power_of_two();
         let least = self.f.constant(self.f.ty(distance), stride)?;
-        self.go_on_if((Uge, distance, least), None)?;
+        self.go_on_if((Uge, distance, least))?;
         // As one plus the rest, which lets the placing of polls see that the count does not wrap.
         let beyond = self.binary(Sub, distance, least)?;
         let more = self.binary_imm(Shr, beyond, stride.ilog2().into())?;
@@ -210,83 +234,115 @@ impl Copier<'_, '_> {
         self.binary_imm(Add, more, 1)
     }
 
-    /// Goes on only if no affine value wraps in `rounds`, and the checks pass throughout.
-    fn test_checks(&mut self, rounds: Value) -> Fallible {
-        let iterations = self.binary_imm(Mul, rounds, self.plan.factor as u64)?;
-        let steps = self.binary_imm(Add, iterations, u64::MAX)?;
-        for &(value, slope) in &self.plan.extended {
-            self.ends(value, slope, steps)?;
+    /// Goes on only if a track stays within its bound for so many `steps`, without wrapping. Makes its first cursor.
+    fn test_track(&mut self, index: usize, steps: Value) -> Fallible {
+        let Track { leader, slope, bound } = self.plan.tracks.tracks[index];
+        let (mut cursor, [low, high]) = (self.first_value(leader)?, self.plan.tracks.reach(index));
+        let (cond, limit, bias) = match bound {
+            Bound::Test(cond, limit) => (cond, limit, 0),
+            Bound::Extension(op) => {
+                (Ult, self.f.constant(Type::I64, 1 << 32)?, i64::from(op == UnaryOp::Sext) << 31)
+            }
+        };
+        let mut ends = [cursor; 2];
+        for (end, distance) in ends.iter_mut().zip([low, high]) {
+            *end = self.binary_imm(Add, cursor, (i64::from(distance) + bias) as u64)?;
         }
-        for &IvTest { varying, slope, cond, limit, lead, .. } in &self.plan.checks {
-            let [least, most] = self.ends(varying, slope, steps)?;
-            self.go_on_if((cond, if let Ult | Ule = cond { most } else { least }, limit), None)?;
-            if lead != 0 {
-                // `most` is below a size, so this does not wrap.
-                let last = self.binary_imm(Add, most, lead.into())?;
-                self.go_on_if((cond, last, limit), None)?;
+        if slope != 0 {
+            let steps = self.convert(steps, self.f.ty(leader))?;
+            let (travel, last) =
+                (self.binary_imm(Mul, steps, slope as u64)?, usize::from(slope > 0));
+            ends[last] = self.binary(Add, ends[last], travel)?;
+        }
+        let [least, most] = ends;
+        let tests =
+            [(Ule, least, most), (cond, if let Ult | Ule = cond { most } else { least }, limit)];
+        for test in tests.into_iter().skip((least == most).into()) {
+            let holds = self.go_on_if(test)?;
+            cursor = self.poison_unless(holds, index, cursor)?;
+        }
+        self.cursors.push(cursor)
+    }
+
+    /// The `cursor` of the track at `index`, made to depend on `holds` if it may stand for a mask.
+    fn poison_unless(&mut self, holds: Value, index: usize, cursor: Value) -> Fallible<Value> {
+        let is_test = matches!(self.plan.tracks.tracks[index].bound, Bound::Test(..));
+        if !(self.is_masked && is_test && self.f.ty(cursor) == Type::I64) {
+            return Ok(cursor);
+        }
+        let args = [holds, cursor, self.f.constant(Type::I64, POISON)?];
+        self.append(Node::Select { args }, Type::I64, self.place)
+    }
+
+    /// What the loop's parameter at `index` is after so many `iterations`, if it is a counter. With that, the copy
+    /// need not keep a counter that only led to positions.
+    fn counter_after(&mut self, index: usize, iterations: Value) -> Fallible<Option<Value>> {
+        let (param, step) = self.f.split_constant(self.f.edge_args(self.plan.back)[index]);
+        if step == 0 || param != self.f.params(self.body())[index] || !self.f.ty(param).is_int() {
+            return Ok(None);
+        }
+        let iterations = self.convert(iterations, self.f.ty(param))?;
+        let travel = self.binary_imm(Mul, iterations, step as u64)?;
+        self.binary(Add, self.state[index], travel).map(Some)
+    }
+
+    /// Jumps to the copy, which takes the state, the count of rounds and the cursors that move. Gives its first
+    /// block, and that count there.
+    fn enter_copy(&mut self, rounds: Value) -> Fallible<(Block, Value)> {
+        let copy = self.block_like(self.body())?;
+        let left = self.f.add_param(copy, Type::I64)?;
+        self.state.push(rounds)?;
+        for (cursor, track) in self.cursors.iter_mut().zip(&self.plan.tracks.tracks) {
+            if track.slope != 0 {
+                self.state.push(*cursor)?;
+                *cursor = self.f.add_param(copy, self.f.ty(*cursor))?;
+            }
+        }
+        let args = self.f.new_list(&[&self.state])?;
+        self.f.append_jump(self.block, copy, args, self.place)?;
+        self.start_iteration(copy).map(|()| (copy, left))
+    }
+
+    /// Goes round again if any round is `left`, and otherwise to the body, with the counters at their `finals`.
+    fn end_round(&mut self, copy: Block, left: Value, finals: &[Option<Value>]) -> Fallible {
+        let tracks = self.plan.tracks.tracks.iter().enumerate().filter(|it| it.1.slope != 0);
+        // The sums come first, so that the flags of the count reach the selects and the branch.
+        for (index, track) in tracks.clone() {
+            let travel = i64::from(track.slope) * self.plan.factor as i64;
+            self.cursors[index] = self.binary_imm(Add, self.cursors[index], travel as u64)?;
+        }
+        let (left, zero) = (self.binary_imm(Add, left, u64::MAX)?, self.f.constant(Type::I64, 0)?);
+        let more = self.compare((Ne, left, zero))?;
+        self.state.push(left)?;
+        for (index, _) in tracks {
+            let cursor = self.poison_unless(more, index, self.cursors[index])?;
+            self.state.push(cursor)?;
+        }
+        let again = self.f.new_list(&[&self.state])?;
+        self.state.truncate(finals.len());
+        self.state.iter_mut().zip(finals).for_each(|(it, last)| *it = last.unwrap_or(*it));
+        self.branch(more, copy, again)
+    }
+
+    /// Says what the members of the tracks give in an iteration of the round. Without masks an address is not made from
+    /// that, but from the position itself.
+    fn place_members(&mut self, iteration: i64) -> Fallible {
+        for &Member { inst, value, track, distance, .. } in &self.plan.tracks.members {
+            let slope = i64::from(self.plan.tracks.tracks[usize::from(track)].slope);
+            let offset = i64::from(distance) + slope * iteration;
+            let position = self.binary_imm(Add, self.cursors[usize::from(track)], offset as u64)?;
+            self.values.insert(inst, position)?;
+            if !self.is_masked && slope != 0 {
+                self.values.insert(value, position)?;
             }
         }
         Ok(())
-    }
-
-    /// The width of a mask for all that `check` reaches in a round, unless that is too much for one.
-    fn round_width(&self, check: &IvTest) -> Result<u8, u64> {
-        let travel = check.slope.unsigned_abs() * (self.plan.factor as u64 - 1);
-        let width = travel + u64::from(check.lead) + 1;
-        u8::try_from(width).map_err(|_| width)
-    }
-
-    /// Where a round reaches too far for a mask's width, takes that distance from the size, or makes it 0.
-    fn shorten_sizes(&mut self) -> Fallible {
-        for check in &self.plan.checks {
-            let mut size = check.limit;
-            if let (Err(width), Some(_)) =
-                (self.round_width(check), Bounded::of(self.f, check.inst))
-            {
-                let [travel, zero] =
-                    [self.f.constant(Type::I64, width - 1)?, self.f.constant(Type::I64, 0)?];
-                let args =
-                    [self.compare((Ult, size, travel))?, zero, self.binary(Sub, size, travel)?];
-                size = self.append(Node::Select { args }, Type::I64, self.place)?;
-            }
-            self.spans.push(size)?;
-        }
-        Ok(())
-    }
-
-    /// Copies the plan's check at `index` as a mask: the head has made the check, but a processor may
-    /// mispredict that or the copy's count. The first iteration masks all that the round reaches, from its
-    /// lowest position, so the others are inside too, or as far outside as that one.
-    fn copy_mask(&mut self, index: usize, span: Bounded, iteration: i64) -> Fallible {
-        let IvTest { inst, slope, .. } = self.plan.checks[index];
-        let lowest = (slope * (self.plan.factor as i64 - 1)).min(0);
-        if iteration == 0 {
-            let position = self.binary_imm(Add, self.mapped(span.position), lowest as u64)?;
-            let width = self.round_width(&self.plan.checks[index]).unwrap_or(1);
-            let mask = Bounded { position, width, size: self.spans[index] }.mask();
-            self.spans[index] = self.append(mask, Type::I64, self.f.place_of(inst))?;
-        }
-        let position =
-            self.binary_imm(Add, self.spans[index], (slope * iteration - lowest) as u64)?;
-        self.values.insert(inst, position).map(drop)
-    }
-
-    /// The least and the most that an affine value is within `steps`. Goes on only if it does not wrap.
-    fn ends(&mut self, value: Value, slope: i64, steps: Value) -> Fallible<[Value; 2]> {
-        let first = self.first_value(value)?;
-        if slope == 0 {
-            return Ok([first; 2]);
-        }
-        let steps = self.convert(steps, self.f.ty(value))?;
-        let travel = self.binary_imm(Mul, steps, slope as u64)?;
-        let last = self.binary(Add, first, travel)?;
-        let [least, most] = if slope > 0 { [first, last] } else { [last, first] };
-        self.go_on_if((Ule, least, most), None).map(|()| [least, most])
     }
 
     /// Copies the loop's blocks once, and leaves the state at the next iteration's.
     fn copy_iteration(&mut self, iteration: i64) -> Fallible {
         let plan = self.plan;
+        self.place_members(iteration)?;
         self.blocks.insert(self.body(), self.block)?;
         for &block in &plan.blocks[1..] {
             let copy = self.block_like(block)?;
@@ -300,11 +356,8 @@ impl Copier<'_, '_> {
             self.block = *self.blocks.get(&block).expect("each block has a copy");
             let mut inst = self.f.first(block).expect("a reachable block has a terminator");
             while let Some(next) = self.f.next(inst) {
-                match (plan.checks.iter().position(|it| it.inst == inst), Bounded::of(self.f, inst))
-                {
-                    (None, _) => self.copy_as(inst, self.f[inst]).map(drop)?,
-                    (Some(index), Some(span)) => self.copy_mask(index, span, iteration)?,
-                    (Some(_), None) => {}
+                if self.values.get(&inst).is_none() {
+                    self.copy_as(inst, self.f[inst])?;
                 }
                 inst = next;
             }
@@ -319,8 +372,7 @@ impl Copier<'_, '_> {
     /// Gives the block that stands for the back edge, if `block` has it.
     fn copy_terminator(&mut self, block: Block, inst: Value) -> Fallible<Option<Block>> {
         let stays = |edge: Edge| self.plan.blocks.contains(&self.f.edges[edge].to);
-        let is_tested =
-            inst == self.plan.exit.inst || self.plan.checks.iter().any(|it| it.inst == inst);
+        let is_tested = inst == self.plan.exit.inst || self.plan.tracks.has(inst);
         let kept = self.f.out_edges(block).filter(|&it| !is_tested || stays(it));
         let edges: heapless::Vec<Edge, 2> = kept.collect();
         if edges == [self.plan.back] {

@@ -17,19 +17,19 @@
 //! polls, and against a limit on size of their own.
 //!
 //! Needs a loop with one way in and one back edge, whose invariants have been hoisted. Guarantees the
-//! same stores and the same fault, and that each bounds check which the copy drops has a mask there. One
-//! mask serves all the iterations of a round, which `checks` may merge with those of its neighbours.
+//! same stores and the same fault, and that an access whose check or mask the copy drops is masked by
+//! [a cursor](copy) there.
 
 mod affine;
 mod copy;
 
-use affine::{Affine, Extended};
+use affine::{Affine, Bound, MAX_TRACKS, Tracks};
 
 use stillpoint_mem::{Arena, Fallible, Packed, Table};
 
 use super::expand::Bounded;
 
-use crate::analysis::{Flow, Interval, Loop, LoopView, Relation, Unit, work};
+use crate::analysis::{Flow, Interval, Loop, LoopView, Unit, work};
 use crate::ir::{
     Block, CallKind, Condition, DebugRecord, Edge, Function, Node, Strategy, Type, Value,
 };
@@ -46,19 +46,17 @@ const MAX_FACTOR: usize = 4;
 const MIN_TRIPS: u64 = 32;
 /// The same for one that only its checks stop so soon, and that will mostly end well before.
 const MIN_CHECKED_TRIPS: u64 = 128;
-/// The most checks that the head takes over.
-const MAX_CHECKS: usize = 8;
+/// The most checks that allow a loop to be larger.
+const MAX_CHECKS: usize = MAX_TRACKS;
 
-/// A test that holds while `varying cond limit` does, and the same of `varying + lead`.
+/// A branch that stays in the loop while `varying cond limit` holds.
 #[derive(Clone, Copy)]
-struct IvTest {
-    /// The branch, the guard, the bounds check or the mask.
+struct ExitTest {
     inst: Value,
     varying: Value,
     slope: i64,
     cond: Condition,
     limit: Value,
-    lead: u8,
 }
 
 /// A loop that is fit to be copied.
@@ -66,11 +64,10 @@ struct StripPlan<'s> {
     blocks: &'s [Block],
     entry: Edge,
     back: Edge,
-    exit: IvTest,
+    exit: ExitTest,
     /// The most iterations between two visits to the head.
     strip: u64,
-    checks: heapless::Vec<IvTest, MAX_CHECKS>,
-    extended: Extended,
+    tracks: Tracks,
     /// How many iterations one round of the copy does.
     factor: usize,
     /// Whether it may well end before its count does.
@@ -158,17 +155,20 @@ impl<'s> StripPlan<'s> {
             return None;
         }
 
-        let mut affine = Affine { this, extended: Extended::new() };
+        let mut affine = Affine::new(this, back);
         let exit = this.spine().find_map(|block| affine.exit_test(block))?;
         let every_time = this.spine().flat_map(|block| f.insts(block));
-        let checks = every_time.filter(|&inst| inst != exit.inst);
-        let checks = checks.filter_map(|inst| affine.bounds_check(inst)).take(MAX_CHECKS);
-        let mut checks: heapless::Vec<_, MAX_CHECKS> = checks.collect();
-        if size - cold_size > size_for(checks.len()) || cold_size > cold_size_for(checks.len()) {
+        every_time.filter(|&inst| inst != exit.inst).for_each(|inst| affine.check(inst));
+        // What only some iterations check may be out of bounds in the others, and must not keep those from the copy.
+        affine.may_grow = false;
+        insts().filter(|&inst| Bounded::of(f, inst).is_some()).for_each(|inst| affine.check(inst));
+        let tracks = affine.found;
+        let checks =
+            tracks.members.iter().filter(|it| it.inst != it.value).take(MAX_CHECKS).count();
+        if size - cold_size > size_for(checks) || cold_size > cold_size_for(checks) {
             return None;
         }
-        let is_taken_over =
-            |inst| inst == exit.inst || checks.iter().any(|check| check.inst == inst);
+        let is_taken_over = |inst| inst == exit.inst || tracks.has(inst);
         let mut written = false;
         for &block in blocks {
             written |= f.insts(block).any(|inst| {
@@ -182,21 +182,17 @@ impl<'s> StripPlan<'s> {
             }
         }
         // Each guard goes with its comparison, and the copy has a count of its own.
-        let guards = checks.iter().filter(|check| Bounded::of(f, check.inst).is_none()).count();
-        let left = size.saturating_sub(checks.len() + guards + 2).max(1);
+        let guards = tracks.members.iter().filter(|it| f.ty(it.inst) == Type::Void).count();
+        let left = size.saturating_sub(tracks.members.len() + guards + 2).max(1);
         let is_search =
             this.hot_exits().any(|edge| !is_taken_over(f.terminator(f.edges[edge].from)));
         let most = if is_search { 1 } else { MAX_FACTOR };
         let factor = 1 << (MAX_UNROLLED / left).clamp(1, most).ilog2();
-        // The iterations of a round can share a mask, if the head has shown that it will let them all through.
-        let masks = this.spine().flat_map(|block| f.insts(block));
-        let masks = masks.filter(|&inst| factor > 1 && matches!(f[inst], Node::Mask { .. }));
-        let room = MAX_CHECKS - checks.len();
-        checks.extend(masks.filter_map(|inst| affine.span_test(inst)).take(room));
-        let extended = affine.extended;
-        let plan =
-            StripPlan { blocks, entry, back, exit, strip, checks, extended, factor, is_search };
-        (factor > 1 || !plan.checks.is_empty()).then_some(plan)
+        // A cursor is hardly cheaper than the one mask that it would stand for.
+        let drops_work = tracks.members.len() > tracks.tracks.len()
+            || tracks.members.iter().any(|it| f[it.inst].has_effect());
+        let plan = StripPlan { blocks, entry, back, exit, strip, tracks, factor, is_search };
+        (factor > 1 || drops_work).then_some(plan)
     }
 }
 
@@ -221,52 +217,33 @@ fn cold_size(this: LoopView<'_>, blocks: &[Block]) -> Option<usize> {
 }
 
 impl Affine<'_> {
-    /// The test that `inst` makes, if what varies in it is affine and it is one that `accepts` does.
-    fn test(
-        &mut self,
-        inst: Value,
-        test: Relation,
-        accepts: fn(&IvTest) -> bool,
-    ) -> Option<IvTest> {
-        let (cond, varying, limit) = test;
-        let relied_on = self.extended.len();
-        let slope = self.slope(varying, affine::DEPTH);
-        let test = slope
-            .map(|slope| IvTest { inst, varying, slope, cond, limit, lead: 0 })
-            .filter(accepts);
-        self.extended.truncate(if test.is_some() { self.extended.len() } else { relied_on });
-        test
-    }
-
     /// The branch of `block`, if it stays in the loop until an affine value reaches a limit.
-    fn exit_test(&mut self, block: Block) -> Option<IvTest> {
-        let (branch, stays) = (self.this.f.terminator(block), self.this.exit_test(block)?);
-        self.test(branch, stays, |test| match test.cond.unsigned() {
-            Condition::Ult | Condition::Ule => test.slope > 0,
-            Condition::Ugt | Condition::Uge => test.slope < 0,
-            cond => cond == Condition::Ne && test.slope != 0,
-        })
+    fn exit_test(&mut self, block: Block) -> Option<ExitTest> {
+        let (cond, varying, limit) = self.this.exit_test(block)?;
+        let slope = self.slope(varying, &|slope| match cond.unsigned() {
+            Condition::Ult | Condition::Ule => slope > 0,
+            Condition::Ugt | Condition::Uge => slope < 0,
+            cond => cond == Condition::Ne && slope != 0,
+        })?;
+        Some(ExitTest { inst: self.this.f.terminator(block), varying, slope, cond, limit })
     }
 
-    /// `inst`, if it is a check that holds throughout once it does in the first and the last iteration.
-    /// A side exit is such a check too.
-    fn bounds_check(&mut self, inst: Value) -> Option<IvTest> {
+    /// Takes `inst` over, if it is a check of an affine value against an invariant. A mask and a side exit are
+    /// such checks too.
+    fn check(&mut self, inst: Value) {
         let (this, f) = (self.this, self.this.f);
-        if let Node::Guard { .. } | Node::Branch { .. } = f[inst] {
-            let passes = match f[inst] {
-                Node::Guard { args, .. } => this.against_invariant(f.list(args)[0], true)?,
-                _ => this.exit_test(f.block_of(inst).filter(|_| f.speculates())?)?,
-            };
-            return self.test(inst, passes, |test| test.slope == 0 || test.cond.is_unsigned());
+        let (passes, lead) = match (f[inst], Bounded::of(f, inst)) {
+            (_, Some(Bounded { position, width, size })) if this.is_invariant(size) => {
+                (Some((Condition::Ult, position, size)), width - 1)
+            }
+            (Node::Guard { args, .. }, _) => (this.against_invariant(f.list(args)[0], true), 0),
+            (Node::Branch { .. }, _) if f.speculates() => {
+                (f.block_of(inst).and_then(|block| this.exit_test(block)), 0)
+            }
+            _ => return,
+        };
+        if let Some((cond, value, limit)) = passes {
+            self.take_over(inst, (value, lead), Bound::Test(cond, limit));
         }
-        f[inst].has_effect().then(|| self.span_test(inst))?
-    }
-
-    /// The same for a bounds check or a mask.
-    fn span_test(&mut self, inst: Value) -> Option<IvTest> {
-        let span = Bounded::of(self.this.f, inst).filter(|span| self.this.is_invariant(span.size));
-        let Bounded { position, width, size } = span?;
-        let first_byte = self.test(inst, (Condition::Ult, position, size), |_| true)?;
-        Some(IvTest { lead: width - 1, ..first_byte })
     }
 }

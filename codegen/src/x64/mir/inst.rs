@@ -153,7 +153,8 @@ pub(super) enum Op {
     /// The first of two more operands if the test holds, and otherwise the second. They have so many
     /// bytes.
     Select(FlagTest, u8),
-    /// One more operand if the test holds, and otherwise the context's poison.
+    /// One more operand if the test holds, and otherwise the poison: a second operand if that is in a register, or
+    /// else the context's.
     Mask(FlagTest),
 
     Float(Sse),

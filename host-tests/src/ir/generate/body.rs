@@ -12,7 +12,7 @@ use crate::choices::far;
 type Statement = fn(&mut Body<'_, '_>) -> Fallible;
 
 /// Each kind of statement with its weight. Every program has the first.
-pub(super) const STATEMENTS: [(usize, Statement); 33] = [
+pub(super) const STATEMENTS: [(usize, Statement); 34] = [
     (8, |body| body.define()),
     (4, |body| body.idiom()),
     (3, |body| body.assign()),
@@ -46,6 +46,7 @@ pub(super) const STATEMENTS: [(usize, Statement); 33] = [
     (1, |body| body.windowed_loop()),
     (2, |body| body.loop_with_a_rare_loop()),
     (1, |body| body.interpreter()),
+    (3, |body| body.tracked_loop()),
 ];
 
 /// The position of `store` among them.

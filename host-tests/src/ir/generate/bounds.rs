@@ -14,7 +14,7 @@ const OBJECT: i64 = 8 * GLOBAL_WORDS as i64;
 
 impl Body<'_, '_> {
     /// A check, and the position to use after it: masked if the program is, and mostly not otherwise.
-    fn check(&mut self, span @ (position, ..): (Value, u8, Value)) -> Fallible<Value> {
+    pub fn check(&mut self, span @ (position, ..): (Value, u8, Value)) -> Fallible<Value> {
         self.scope.push((I64, position));
         let (kind, site, details) = self.fault()?;
         let masked = self.b.bounds(span, kind, site, &details)?;

@@ -17,6 +17,7 @@ mod special_loops;
 mod speculation;
 mod support;
 mod tagged;
+mod tracks;
 
 use std::cell::RefCell;
 

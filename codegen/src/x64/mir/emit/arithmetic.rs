@@ -48,7 +48,10 @@ impl MirEmitter<'_, '_, '_> {
             Op::Select(test, bytes) => self.select(test, bytes, inst),
             Op::Mask(test) => {
                 self.ensure_flags(test, inst);
-                self.e.asm.mask(test.cond, to);
+                match inst.rest.get(1).and_then(|poison| poison.at.reg()) {
+                    Some(poison) => self.e.asm.cmov(test.cond.negated(), Size::S64, to, poison),
+                    None => self.e.asm.mask(test.cond, to),
+                }
             }
 
             Op::CopyArgument => {

@@ -1,10 +1,15 @@
 //! Conditions, fused into the branches, guards and selections that read them.
 
+use core::mem::offset_of;
+
 use stillpoint_mem::Fallible;
 
+use super::memory::IrAccess;
 use super::{MInput, Selector, size_of, vreg};
+use crate::analysis::Interval;
+use crate::context::Context;
 use crate::ir::Condition::{Eq, Ge, Gt, Le, Lt, Ne, Uge, Ugt, Ule, Ult};
-use crate::ir::{BinaryOp, Condition, Node, Type, UnaryOp, Value};
+use crate::ir::{Access, BinaryOp, Condition, Function, Node, POISON, Type, UnaryOp, Value};
 use crate::regalloc::{Constraint, VOperand, VType};
 use crate::x64::mir::inst::{Comparison, FlagTest, Op};
 use crate::x64::mir::memory::Effect;
@@ -68,6 +73,12 @@ impl Selector<'_, '_> {
 
     pub(super) fn choose(&mut self, [cond, then, otherwise]: [Value; 3]) -> Fallible {
         let (test, size, inputs) = self.condition(cond)?;
+        if self.f.contents.bounds
+            && self.f.ty(then) == Type::I64
+            && self.f.constant_of(otherwise) == Some(POISON)
+        {
+            return self.poison_unless((test, size, inputs), then);
+        }
         let first = 1 + inputs[0].operand_count() + inputs[1].operand_count();
         let second = self.readable(self.through(otherwise));
         let choices = [self.read(then, Constraint::Reg), self.read(otherwise, second)];
@@ -77,14 +88,35 @@ impl Selector<'_, '_> {
 
     /// A mask of width 1. It compares as the guard before it does, and so can take over its flags.
     pub(super) fn mask(&mut self, [position, limit]: [Value; 2]) -> Fallible {
-        let (test, size, inputs) = match self.f.constant_of(position) {
+        let test = match self.f.constant_of(position) {
             Some(_) => self.comparison(Ugt, limit, position, false)?,
             None => self.comparison(Ult, position, limit, false)?,
         };
+        self.poison_unless(test, position)
+    }
+
+    /// In a loop the poison is a value, which the allocator may keep in a register. A load of it takes a port, and is
+    /// apt to wait for the stores before it, whose addresses have masks themselves.
+    fn poison_unless(&mut self, (test, size, inputs): Fused, position: Value) -> Fallible {
         let kept = 1 + inputs[0].operand_count() + inputs[1].operand_count();
         let (result, position) =
             (self.result(Constraint::Reuse(kept)), self.read(position, Constraint::Reg));
-        self.emit(Op::Mask(test), size, result, inputs, &[position])
+        if self.current_loop.is_none() {
+            return self.emit(Op::Mask(test), size, result, inputs, &[position]);
+        }
+        let poison = self.poison.map_or_else(|| self.temporary(VType::I64), Ok)?;
+        self.poison = Some(poison);
+        let poison = VOperand::read(poison, Constraint::Any);
+        self.emit(Op::Mask(test), size, result, inputs, &[position, poison])
+    }
+
+    /// Loads the poison, if any loop wants it. This is at the entry, which is selected last.
+    pub(super) fn define_poison(&mut self) -> Fallible {
+        let Some(poison) = self.poison else { return Ok(()) };
+        let (addr, offset) = (Function::CONTEXT, offset_of!(Context, poison) as i32);
+        let from = self.touch(IrAccess { access: Access::BITS_64, addr, offset }, Effect::Load)?;
+        let result = Some(VOperand::write(poison, Constraint::Reg));
+        self.emit(Op::ZeroExtend, Size::S64, result, [from, MInput::None], &[])
     }
 
     /// A test for overflow whose answer is wanted as a number.
@@ -172,6 +204,7 @@ impl Selector<'_, '_> {
             Some(0) if matches!(cond, Eq | Ule) => self.against_zero(a, Eq, once),
             Some(0) if matches!(cond, Ne | Ugt) => self.against_zero(a, Ne, once),
             Some(constant) => self.against_constant(a, cond, constant, once),
+            None if let Some(fused) = self.against_narrow_load(cond, [a, b], once)? => Ok(fused),
             None => {
                 let exchange = once && self.foldable_as(a, size).is_some();
                 let (cond, a, b) = if exchange { (cond.swapped(), b, a) } else { (cond, a, b) };
@@ -179,6 +212,29 @@ impl Selector<'_, '_> {
                 Ok((FlagTest { by: Comparison::Subtract, cond: Cond::of(cond) }, size, inputs))
             }
         }
+    }
+
+    /// A comparison at the width of an unsigned load that one side is, if the other side fits that too.
+    fn against_narrow_load(
+        &mut self,
+        cond: Condition,
+        [a, b]: [Value; 2],
+        once: bool,
+    ) -> Fallible<Option<Fused>> {
+        for (cond, other, load) in [(cond, a, b), (cond.swapped(), b, a)] {
+            if let Some(mem) = self.foldable(load).filter(|mem| once && !mem.access.is_signed())
+                && mem.access.size() < self.f.ty(load).size()
+                && Interval::of(self.f, other, 1).hi >> mem.size().bits() == 0
+            {
+                let test = FlagTest { by: Comparison::Subtract, cond: flags_for(cond, true) };
+                return Ok(Some((
+                    test,
+                    mem.size(),
+                    [self.reg(other), self.touch(mem, Effect::Load)?],
+                )));
+            }
+        }
+        Ok(None)
     }
 
     fn compared(&mut self, value: Value, size: Size, once: bool) -> Fallible<MInput> {
@@ -202,12 +258,16 @@ impl Selector<'_, '_> {
             };
             once && mem.size() < whole && !mem.access.is_signed() && (0..=limit).contains(&constant)
         });
-        let (size, left) = match narrow {
-            Some(mem) => (mem.size(), self.touch(mem, Effect::Load)?),
-            None => (whole, self.compared(value, whole, once)?),
+        let (size, left) = match (narrow, self.sole(value)) {
+            (Some(mem), _) => (mem.size(), self.touch(mem, Effect::Load)?),
+            (_, Some(Node::Binary { op: BinaryOp::And, args: [bits, mask] }))
+                if self.f.constant_of(mask) == Some(0xff) && (0..=0xff).contains(&constant) =>
+            {
+                (Size::S8, self.reg(bits))
+            }
+            _ => (whole, self.compared(value, whole, once)?),
         };
-        let (cond, inputs) =
-            (flags_for(cond, narrow.is_some()), [left, MInput::Immediate(constant)]);
+        let (cond, inputs) = (flags_for(cond, size < whole), [left, MInput::Immediate(constant)]);
         Ok((FlagTest { by: Comparison::Subtract, cond }, size, inputs))
     }
 

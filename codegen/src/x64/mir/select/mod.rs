@@ -84,6 +84,7 @@ pub(crate) fn select<'s>(
         root: Function::CONTEXT,
         current_loop: None,
         pending_memory: 0,
+        poison: None,
     };
     selector.prepare()?;
     for (index, &block) in loops.order().iter().enumerate().rev() {
@@ -105,6 +106,8 @@ struct Selector<'c, 's> {
     current_loop: Option<Loop>,
     /// The memory operands from here on belong to the next instruction.
     pending_memory: usize,
+    /// The poison for the masks in loops, once there is one.
+    poison: Option<VReg>,
 }
 
 fn vreg(value: Value) -> VReg {
@@ -182,6 +185,9 @@ impl Selector<'_, '_> {
             if demanded | must_run {
                 self.backward(inst, Self::select_root)?;
             }
+        }
+        if from.is_none() {
+            self.backward(inst, Self::define_poison)?;
         }
         self.backward(inst, |this| this.receive(id, block, from))?;
         self.code.blocks[id].insts = IxRange::new(start, self.code.insts.len());
