@@ -30,6 +30,7 @@ pub(crate) struct FrameBuilder {
     /// The bytes in use under `rbp`.
     depth: u64,
     outgoing: u32,
+    copied: u32,
     has_slots: bool,
     pub(super) has_calls: bool,
     /// `rbp` must be set, for the walker or to reach slots and arguments.
@@ -59,7 +60,8 @@ impl FrameBuilder {
         -(self.depth.min(MAX_FRAME) as i32)
     }
 
-    pub(super) fn note_call(&mut self, stack_bytes: u32) {
+    pub(super) fn note_call(&mut self, stack_bytes: u32, copied: u32) {
+        self.copied = self.copied.max(copied);
         self.outgoing = self.outgoing.max(stack_bytes);
         (self.has_calls, self.needs_pointer) = (true, true);
     }
@@ -71,7 +73,12 @@ impl FrameBuilder {
         let size = if self.has_slots { self.depth } else { pushed } + u64::from(self.outgoing);
         let size = if self.needs_pointer { size.next_multiple_of(16) } else { size };
         let has_pointer = self.needs_pointer || !saved.is_empty();
-        (size < MAX_FRAME).then_some(FrameLayout { has_pointer, saved, size: size as u32 })
+        (size < MAX_FRAME).then_some(FrameLayout {
+            has_pointer,
+            saved,
+            size: size as u32,
+            copied: self.copied,
+        })
     }
 }
 
@@ -88,6 +95,8 @@ pub struct FrameLayout {
     pub saved: RegSet,
     /// The distance from `rbp` down to `rsp`.
     pub size: u32,
+    /// The most bytes of arguments that a hook copies to under `rsp`.
+    pub(super) copied: u32,
 }
 
 impl FrameLayout {
@@ -117,7 +126,7 @@ impl FrameLayout {
         if self.is_large() {
             // The limit goes up, because `rsp` less a large frame could wrap around.
             asm.mov(Size::S64, Reg::RAX, limit);
-            asm.alu_imm(Alu::Add, Size::S64, Reg::RAX, self.under_saved());
+            asm.alu_imm(Alu::Add, Size::S64, Reg::RAX, self.under_saved() + self.copied as i32);
             asm.alu(Alu::Cmp, Size::S64, Reg::RSP, Reg::RAX);
         } else {
             self.move_rsp(asm, Alu::Sub);

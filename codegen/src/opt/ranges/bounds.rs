@@ -7,12 +7,13 @@ use stillpoint_mem::{Arena, BitSet, Fallible};
 
 use super::{REFRESH_DEPTH, Ranges};
 use crate::analysis::Interval;
-use crate::ir::{BinaryOp, Function, MAX_BOUNDED_SIZE, Node, Value};
+use crate::ir::{BinaryOp, Cfg, Function, MAX_BOUNDED_SIZE, Node, Value};
 use crate::opt::expand::Bounded;
 
-/// The arithmetic that the sizes of checks are computed by, and whether there is a select in it.
+/// The arithmetic that the sizes of checks are computed by, on any way to them, and whether there is a select in it.
 pub(super) fn size_computations<'s>(
     f: &Function<'_>,
+    cfg: &Cfg<'_>,
     arena: &'s Arena<'s>,
 ) -> Fallible<(BitSet<'s, Value>, bool)> {
     if !f.contents.bounds {
@@ -22,6 +23,11 @@ pub(super) fn size_computations<'s>(
     let mut has_select = false;
     work.extend(f.values().filter_map(|inst| Bounded::of(f, inst)).map(|span| span.size))?;
     while let Some(value) = work.pop().map(|value| f.resolve(value)) {
+        if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value))
+            && found.insert(value)
+        {
+            work.extend(cfg.in_edges(block).iter().map(|&edge| f.edge_args(edge)[index as usize]))?;
+        }
         let is_arithmetic = match f[value] {
             Node::Binary { op, .. } => !op.is_division(),
             node => matches!(node, Node::Unary { .. } | Node::Compare { .. } | Node::Select { .. }),

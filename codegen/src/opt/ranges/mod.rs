@@ -100,7 +100,7 @@ impl<'s> Ranges<'s> {
         let mut known = arena.vec();
         known.reserve_exact(f.value_count() + f.value_count() / 4)?;
         known.resize(f.value_count(), Known { interval: EMPTY, bound: Packed::NONE })?;
-        let (pinned, keeps_selects) = bounds::size_computations(f, arena)?;
+        let (pinned, keeps_selects) = bounds::size_computations(f, &flow.cfg, arena)?;
         Ok(Ranges {
             flow,
             known,

@@ -110,7 +110,9 @@ impl Ranges<'_> {
             Some(&window) => window,
             None if self.windows.is_full() => return Ok(false),
             None => {
-                let window = self.open_window(f, base, size, known)?;
+                let Some(window) = self.open_window(f, base, size, known)? else {
+                    return Ok(false);
+                };
                 let _ = self.windows.push(window);
                 window
             }
@@ -143,14 +145,14 @@ impl Ranges<'_> {
     }
 
     /// Makes a window as soon as its base and its size are both there. They dominate the access, so one
-    /// dominates the other. The select is right whichever way the size has been tested.
+    /// dominates the other, but the tree may not show which once an edge has been cut. The select is right whichever way the size has been tested.
     fn open_window(
         &self,
         f: &mut Function<'_>,
         base: Value,
         size: Value,
         length: u64,
-    ) -> Fallible<Window> {
+    ) -> Fallible<Option<Window>> {
         let [for_base, for_size] =
             [base, size].map(|value| f.after_definition(value).expect("it does not float"));
         let [base_block, size_block] =
@@ -159,7 +161,9 @@ impl Ranges<'_> {
             true => {
                 core::iter::successors(Some(for_size), |&it| f.next(it)).any(|it| it == for_base)
             }
-            false => self.flow.dominators.dominates(size_block, base_block),
+            false if self.flow.dominators.dominates(size_block, base_block) => true,
+            false if self.flow.dominators.dominates(base_block, size_block) => false,
+            false => return Ok(None),
         };
         let before = if is_base_last { for_base } else { for_size };
 
@@ -169,7 +173,7 @@ impl Ranges<'_> {
         let distance = f.insert(Node::Select { args }, Type::I64, before)?;
         let start =
             f.insert(Node::Binary { op: Add, args: [base, distance] }, Type::I64, before)?;
-        Ok(Window { base, size, length, start })
+        Ok(Some(Window { base, size, length, start }))
     }
 }
 

@@ -121,7 +121,9 @@ impl FunctionEmitter<'_, '_> {
         stack_bytes: u32,
         landing: Option<Label>,
     ) {
-        self.frame.note_call(stack_bytes);
+        // A hook passes on a copy of the arguments, for which the frame's check has to leave room.
+        let has_hook = matches!(call.kind, CallKind::Host | CallKind::Transition);
+        self.frame.note_call(stack_bytes, if has_hook { stack_bytes } else { 0 });
         self.mark_place();
         let (asm, linker) = (&mut self.asm, &mut self.out.linker);
         match (call.callee, target) {
