@@ -23,7 +23,7 @@ use super::emit::{IrEmitter, IrOwner, Lvalue, Val};
 use super::pairs::{PairWord, StoredOwner};
 use super::value::NodeValues;
 use crate::abi::ObjectId;
-use crate::analysis::{Demand, NodeId, Range, WordKind};
+use crate::analysis::{Demand, IS_THOROUGH, NodeId, Range, WordKind};
 use crate::model::{AluOp, AtomicOp, PacketPointer, Size};
 
 /// An instruction that accesses memory, after its checks.
@@ -53,6 +53,9 @@ impl CheckedAccess {
         let bits = e.b.load(ty, access, base, displacement)?;
         let has_owner = kind == WordKind::Pair && demand == Demand::Owner;
         let owner = has_owner.then(|| self.word().load_owner(e)).transpose()?;
+        if let Some(owner) = owner.filter(|_| IS_THOROUGH) {
+            e.note_word_owner(self.place(e), owner);
+        }
         Ok(Val::absolute(owner.map_or(IrOwner::None, IrOwner::Dynamic), bits))
     }
 
@@ -68,7 +71,12 @@ impl CheckedAccess {
         }
         let (bits, (base, displacement)) = (e.bits(val)?, e.address(&self.at)?);
         e.b.store(self.at.access(self.size.bytes()), base, displacement, bits)?;
-        if kind == WordKind::Number {
+        // A number in part of a word leaves its owner, and so does a value that was computed from that word alone.
+        let is_part = val.owner == IrOwner::None && self.size != Size::B8;
+        if kind == WordKind::Number
+            || is_part
+            || (IS_THOROUGH && !e.changes_word_owner(self.place(e), val.owner))
+        {
             return Ok(());
         }
         let stored = StoredOwner { val, may_be_young, is_piece: analysis.flags[value].is_piece };
@@ -95,6 +103,7 @@ impl CheckedAccess {
         let old = e.extend(found, Demand::Bits)?;
 
         if is_pair {
+            e.forget_values();
             if let AtomicOp::Update(alu) | AtomicOp::Fetch(alu) = op {
                 let bits = combine(e, alu, found, operand)?;
                 let bits = e.extend(bits, Demand::Bits)?;
@@ -163,6 +172,13 @@ impl CheckedAccess {
         self.starts().as_constant().is_some_and(|start| {
             contexts.all(|it| it.pointer_at(start, self.size, signed) == Some(PacketPointer::End))
         })
+    }
+
+    /// Its pointer without refinements, and its offset from that.
+    fn place(&self, e: &IrEmitter) -> (NodeId, i16) {
+        let graph = &e.analysis.graph;
+        let (offset, _) = graph.op(self.node).access().expect("it is a load, a store or an atomic");
+        (graph.root(graph.input(self.node, 0)), offset)
     }
 
     /// The offsets in the owner that it may start at.

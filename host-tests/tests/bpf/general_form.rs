@@ -202,3 +202,23 @@ fn gc_size_counts_from_the_pointer_to_the_end() {
         compare_on(&source, &[[0, 0], [0, 60], [0, 61], [0, 62], [0, -1], [1, 0], [2, 0]]);
     assert_eq!(outcomes, [Ok(61), Ok(1), Ok(0), Ok(0), Ok(0), Err(BadPointer), Err(NullPointer)]);
 }
+
+/// A word is loaded, something else is stored nearby, and the first value is stored back with its owner.
+#[test]
+fn a_value_that_is_stored_back_restores_an_owner_that_has_changed_meanwhile() {
+    let others = [
+        "stxdw [r8+9], r9",
+        "stxdw [r6+15], r9",
+        "stdw [r6+8], 0",
+        "stxdw [r6+16], r9",
+        "lock xchg [r8+8], r9",
+    ];
+    for other in others {
+        let source = format!(
+            "{EITHER}; add r7, 1; stxdw [r6+8], r7; add r8, r6; jeq r1, 9, +1; stb [r6], 0; \
+             ldxdw r1, [r6+8]; {other}; add r1, -1; stxdw [r6+8], r1; \
+             mov r1, 1; mov r2, 1; call gc_calloc; ldxdw r1, [r6+8]; ldxb r0, [r1]; exit"
+        );
+        assert_eq!(compare_on(&source, &[[0, 0], [0, 16]]), [Ok(42); 2], "{other}");
+    }
+}

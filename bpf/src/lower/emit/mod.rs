@@ -29,7 +29,7 @@ pub use val::{IrOwner, Val};
 pub use view::OwnerView;
 
 use crate::abi::{HostFunction, ObjectId, Plan};
-use crate::analysis::{Analysis, Demand, SsaBlock};
+use crate::analysis::{Analysis, Demand, NodeId, SsaBlock};
 use crate::model::{FunctionId, HelperId, Pc, Thunk};
 
 /// What the functions of a module have asked for so far.
@@ -71,6 +71,8 @@ struct AvailableValues {
     address: Option<([Value; 2], Value)>,
     /// Some owners and their views, the most recently used last.
     views: heapless::Vec<(Value, OwnerView), 4>,
+    /// The owners that some words are known to have, each after a pointer and the offset of a byte of its word.
+    word_owners: heapless::Vec<(NodeId, i16, Value), 4>,
 }
 
 impl<'l, 'a> IrEmitter<'l, 'a> {
@@ -107,6 +109,27 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
         self.available.entry_loans.clear();
         self.available.address = None;
         self.available.views.clear();
+        self.available.word_owners.clear();
+    }
+
+    /// Notes that the word which holds the byte at `offset` from `pointer` has just been found to have `owner`.
+    pub fn note_word_owner(&mut self, (pointer, offset): (NodeId, i16), owner: Value) {
+        let known = &mut self.available.word_owners;
+        if known.is_full() {
+            known.remove(0);
+        }
+        let _ = known.push((pointer, offset, owner));
+    }
+
+    /// Whether a store there of a value with `owner` may change the word's. If so, this forgets the owners of
+    /// all the words that may be the same one.
+    pub fn changes_word_owner(&mut self, (pointer, offset): (NodeId, i16), owner: IrOwner) -> bool {
+        let known = &mut self.available.word_owners;
+        if known.iter().any(|it| (it.0, it.1, IrOwner::Dynamic(it.2)) == (pointer, offset, owner)) {
+            return false;
+        }
+        known.retain(|it| it.0 == pointer && it.1.abs_diff(offset) >= 8);
+        true
     }
 
     fn is_unconditional(&self) -> bool {

@@ -279,3 +279,19 @@ pub fn relative_pointer(w: &mut Writer) {
         emit!(w, "{done}:");
     });
 }
+
+/// Loads a pointer that is kept as a pair, and stores it back after a store that may have given its word another owner.
+pub fn store_back(w: &mut Writer) {
+    let (other, (pointer, shape)) = (w.need(Kind::Pointer(BYTES)), any_pointer(w));
+    buffer(w);
+    w.read(pointer, 1);
+    w.read(other, 2);
+    unknown_zero(w, 3);
+    emit!(w, "add r1, 1; stxdw [r0], r1; add r3, r0");
+    maybe(w, "stb [r0+8], 0");
+    let (base, at) = (w.pick(&[0, 3]), w.pick(&[0, 1, 7, 8]));
+    emit!(w, "ldxdw r1, [r0]; stxdw [r{base}+{at}], r2; add r1, -1; stxdw [r0], r1");
+    maybe(w, "stb [r0+8], 0");
+    emit!(w, "ldxdw r1, [r0]");
+    w.inspect_object(shape, 1);
+}

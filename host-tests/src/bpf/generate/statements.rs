@@ -43,6 +43,7 @@ pub const STATEMENTS: &[(usize, Statement)] = &[
     (2, pieces::lockstep_loop),
     (1, pieces::sum_of_bytes),
     (2, pieces::relative_pointer),
+    (2, pieces::store_back),
     (2, precision::reloading_loop),
     (1, precision::empty_range),
     (2, precision::fields_at_the_ends),
