@@ -100,8 +100,8 @@ impl AccessChecks {
         }
         let is_steady = IS_THOROUGH && !is_always_inside && e.is_steady(node, val);
         // In a view null has the size 0 already, and such a load needs nothing else of the owner.
-        let known_view = if e.has_views() { e.known_view(val.owner) } else { None };
-        let is_viewed = known_view.is_some() && val.relative && !writes && !is_always_inside;
+        let has_view = e.has_views() && e.known_view(val.owner).is_some();
+        let is_viewed = has_view && val.relative && !writes && !is_always_inside;
         let null_is_empty = (is_viewed && passed.is_none() && val.may_be_null())
             || (is_steady && Self::treats_null_as_empty(e, node, val));
         if passed.is_none() && !null_is_empty {
@@ -118,9 +118,7 @@ impl AccessChecks {
         if null_is_empty {
             at.allow_for_null();
         }
-        // Outside a loop, masked code does as well with the `select`s that each access asks for.
-        let gains_by_view = known_view.is_some() || is_steady || !analysis.settings.masked;
-        if e.has_views() && at.facts.may_be_lent && at.facts.may_be_direct && gains_by_view {
+        if e.has_views() && at.facts.may_be_lent && at.facts.may_be_direct {
             at.view = Some(e.view(&at)?);
         }
         let needs_writable = writes && at.facts.may_be_read_only;
