@@ -31,7 +31,8 @@ use super::{arithmetic, frame, fuel};
 use crate::abi::ObjectId;
 use crate::abi::state::{self, Upcall};
 use crate::analysis::{
-    Demand, Formals, NodeId, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp, Terminator,
+    Analysis, Demand, Formals, NodeId, SsaBlockId, SsaEdge, SsaGraph, SsaNode, SsaOp, Terminator,
+    WordKind,
 };
 use crate::model::{Builtin, Callee, Parameter, Pc, Size, UnaryOp, Width};
 
@@ -110,7 +111,7 @@ impl<'l> FunctionLowerer<'l> {
         let (analysis, formals) = (e.analysis, Formals::of(e.function));
         let (function, body) =
             (&analysis.code.functions[e.function], self.graph.functions[e.function]);
-        e.b.reserve(self.expected_values(body.blocks))?;
+        e.b.reserve(self.expected_values(analysis, body.blocks))?;
         e.start_at(function.start)?;
         let arguments = match body.sole_entry {
             Some(context) => entry_arguments(e, context)?,
@@ -165,15 +166,21 @@ impl<'l> FunctionLowerer<'l> {
 
     /// About how many IR values a function with these blocks comes to: one for each node, and several more for
     /// the checks and the address of each that has an effect. The latter is capped, since an effect may need no
-    /// check and what is reserved counts against the memory limit.
-    fn expected_values(&self, blocks: IdRange<SsaBlockId>) -> usize {
+    /// check and what is reserved counts against the memory limit. The owner in a pair always takes many more.
+    fn expected_values(&self, analysis: &Analysis<'_>, blocks: IdRange<SsaBlockId>) -> usize {
         let (graph, last) = (self.graph, blocks.at(blocks.len() - 1));
         let (start, last) = (graph.blocks[blocks.at(0)].start, &graph.blocks[last]);
         let end = last.start.index() + last.phis.len() + last.nodes.len();
         let effects_before = |node: usize| graph.effects.partition_point(|it| it.index() < node);
-        let effects = effects_before(end) - effects_before(start.index());
+        let effects = &graph.effects[effects_before(start.index())..effects_before(end)];
+        let moves_owner = |&&node: &&NodeId| {
+            analysis.word_kinds[node] == WordKind::Pair
+                && (analysis.demands[node] == Demand::Owner
+                    || matches!(graph.op(node), SsaOp::Store { .. }))
+        };
+        let pairs = effects.iter().filter(moves_owner).count();
         let nodes = end - start.index();
-        nodes + 2 * blocks.len() + (6 * effects).min(2 * nodes) + 16
+        nodes + 2 * blocks.len() + (6 * effects.len()).min(2 * nodes) + 16 * (pairs + 1)
     }
 
     fn block(&self, block: SsaBlockId) -> Block {

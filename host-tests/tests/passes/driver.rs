@@ -69,3 +69,18 @@ fn inlining_stops_before_it_explodes() {
     }
     assert!(compile(&source, Tier::Fast, &mut ()).unwrap() > 1);
 }
+
+/// Only a debug build checks what the front end has promised.
+#[test]
+#[cfg(debug_assertions)]
+#[should_panic = "a derived reference lives across a safepoint"]
+fn a_lean_compile_on_the_fast_tier_takes_no_derived_reference_across_a_safepoint() {
+    let source = "func @f(object: ref, at: i64) -> i64 {
+        field = offset object, at
+        poll
+        word: i64 = load [field]
+        return word
+    }";
+    let compiler = Compiler::new(&System, Target::default(), Options::new(Tier::Fast));
+    let _ = compiler.compile_lean(&mut text::parse(source, &System).unwrap());
+}

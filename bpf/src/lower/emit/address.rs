@@ -96,10 +96,17 @@ impl IrEmitter<'_, '_> {
         match (at.pointer.owner, at.facts.may_be_lent, at.facts.may_be_direct) {
             (IrOwner::Fixed(object), true, _) => self.entry_len(object),
             (_, true, false) => self.header(at.pointer, I64, state::LOAN_LEN),
-            (_, true, true) => {
+            (owner, true, true) => {
+                if let Some(size) = recall(self.available.size, at.pointer) {
+                    return Ok(size);
+                }
                 let (is_lent, len) = self.of_possible_loan(at.pointer, state::LOAN_LEN)?;
                 let direct = self.b.binary_imm(And, len, u32::MAX.into())?;
-                self.b.select(is_lent, len, direct)
+                let size = self.b.select(is_lent, len, direct)?;
+                if self.is_worth_recalling() {
+                    self.available.size = Some((owner, size));
+                }
+                Ok(size)
             }
             (_, false, _) => self.direct_size(at.pointer),
         }
@@ -108,9 +115,22 @@ impl IrEmitter<'_, '_> {
     /// An `i32` that is [`PREFIX_SIZE`] if the owner is lent, and else 0.
     pub fn is_lent(&mut self, val: Val) -> Fallible<Value> {
         const SHIFT: u32 = Header::FLAGS_SHIFT + LENT.ilog2() - PREFIX_SIZE.ilog2();
+        if let Some(is_lent) = recall(self.available.is_lent, val) {
+            return Ok(is_lent);
+        }
         let info = self.header(val, I32, Header::INFO_OFFSET)?;
         let flags = self.b.binary_imm(Shr, info, SHIFT.into())?;
-        self.b.binary_imm(And, flags, PREFIX_SIZE.into())
+        let is_lent = self.b.binary_imm(And, flags, PREFIX_SIZE.into())?;
+        if self.is_worth_recalling() {
+            self.available.is_lent = Some((val.owner, is_lent));
+        }
+        Ok(is_lent)
+    }
+
+    /// Whether what has just been read from a header should serve later accesses. The opt tier merges the
+    /// loads itself, and can hoist them better where they stand.
+    fn is_worth_recalling(&self) -> bool {
+        self.is_fast && self.is_unconditional()
     }
 
     /// Whether the owner is lent, and a field of its descriptor if so. If not, the word that is as far
@@ -196,4 +216,10 @@ impl IrEmitter<'_, '_> {
         }
         Ok((self.add_imm(base, offset)?, 0))
     }
+}
+
+/// The value in `known`, if that is about the owner of `val`. It is a number, which no collection changes. Only a
+/// call can change a header, and all that is available is forgotten there.
+fn recall(known: Option<(IrOwner, Value)>, val: Val) -> Option<Value> {
+    known.filter(|it| it.0 == val.owner).map(|it| it.1)
 }

@@ -67,6 +67,10 @@ struct AvailableValues {
     dominating: Option<Block>,
     /// The loan, the offset of the field, and its value. No offset stands for the masked length.
     entry_loans: heapless::Vec<(ObjectId, Option<i32>, Value), 8>,
+    /// For the fast tier: the last owner that was asked whether it is lent, and the answer.
+    is_lent: Option<(IrOwner, Value)>,
+    /// The same for the size of one that may be either lent or direct.
+    size: Option<(IrOwner, Value)>,
     /// The last address that took an addition, after its base and index.
     address: Option<([Value; 2], Value)>,
     /// Some owners and their views, the most recently used last.
@@ -107,6 +111,7 @@ impl<'l, 'a> IrEmitter<'l, 'a> {
     /// For a join, and for a call too: a value is cheaper to make again than to keep across one.
     pub fn forget_values(&mut self) {
         self.available.entry_loans.clear();
+        (self.available.is_lent, self.available.size) = (None, None);
         self.available.address = None;
         self.available.views.clear();
         self.available.word_owners.clear();
