@@ -71,7 +71,7 @@ struct Transfer {
 }
 
 impl WordHeap<'_> {
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     pub fn arithmetic(&self, op: AluOp, width: Width, left: Value, right: Value) -> Value {
         let bits = alu::binary(op, width, left.bits, right.bits);
         if left.owner.is_none() && right.owner.is_none() {
@@ -101,7 +101,7 @@ impl WordHeap<'_> {
     }
 
     /// The owner of a pointer that is about to be used.
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     pub fn owner_of(at: Value) -> Result<Owner, FaultKind> {
         at.owner.filter(|_| at.bits >= NULL_PAGE).ok_or(FaultKind::of_stray_pointer(at.bits))
     }
@@ -112,7 +112,7 @@ impl WordHeap<'_> {
         self.check_inline(at, len, intent)
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     fn check_inline(&self, at: Value, len: u64, intent: Intent) -> Result<Place, Trap> {
         let owner = Self::owner_of(at)?;
         let offset = at.bits.wrapping_sub(self.address(owner));
@@ -178,7 +178,7 @@ impl WordHeap<'_> {
         }
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     fn load_from(&self, place: Place, size: Size) -> Value {
         fn widen<const N: usize>(bytes: &[u8]) -> u64 {
             let mut word = [0; 8];
@@ -209,7 +209,7 @@ impl WordHeap<'_> {
         Value { bits, owner: self.owner_in(place, 0) }
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     fn store_to(&mut self, place: Place, size: Size, value: Value) {
         if let Place::Lent(data, _) = place
             && data.addr().is_multiple_of(size as usize)
@@ -236,12 +236,12 @@ impl WordHeap<'_> {
         }
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     pub fn load(&self, at: Value, size: Size) -> Result<Value, Trap> {
         Ok(self.load_from(self.check_inline(at, size as u64, Intent::Read)?, size))
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     pub fn store(&mut self, at: Value, size: Size, value: Value) -> Result<(), Trap> {
         self.check_inline(at, size as u64, Intent::Write)
             .map(|place| self.store_to(place, size, value))

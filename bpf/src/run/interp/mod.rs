@@ -204,7 +204,7 @@ impl Run<'_, '_> {
         Value { bits: base.bits.wrapping_add_signed(offset.into()), ..base }
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline(always)]
     fn spend(&mut self, fuel: u64) -> Result<(), Trap> {
         self.fuel = self.fuel.saturating_sub_unsigned(fuel);
         if self.fuel < 0 {
