@@ -12,10 +12,12 @@
 //!
 //! A front end for a machine with only wide registers computes wide and cuts off afterwards. Demand
 //! for the upper half is traced back from the operands that need it, through the operations whose low
-//! half depends only on low halves. Those that it never reaches become `i32`, block parameters too.
+//! half depends only on low halves. Those that it never reaches become `i32`, block parameters too. Most values
+//! are made after their operands, so the tracing goes down the numbers, as dead-code elimination does.
 //!
 //! Needs only valid IR. Guarantees that every operand still has the bits that its user reads. The
-//! conversions that this leaves at the border are for `simplify` to cancel.
+//! conversions that this leaves at the border are for `simplify` to cancel, as are the additions of 0 that stand for
+//! cuts which are no longer needed.
 //!
 //! A front end may narrow by itself too, as the fast tier has no such pass. This one sees across the
 //! calls that have been inlined since.
@@ -23,7 +25,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Table};
 
 use crate::analysis::Unit;
-use crate::ir::BinaryOp::{And, Rotl, Sar, Shl, Shr};
+use crate::ir::BinaryOp::{Add, And, Rotl, Sar, Shl, Shr};
 use crate::ir::property::NARROWS;
 use crate::ir::{Cfg, Function, Node, Type, UnaryOp, Value};
 
@@ -64,18 +66,15 @@ fn reads(f: &Function<'_>, inst: Value) -> Reads {
     Reads { low, inherited, can_narrow }
 }
 
-/// The values that are to become `i32`. Each operand asks, so this has a byte for each and not a bit.
-struct Narrowed<'s>(Table<'s, Value, bool>);
+/// Whether each value keeps its type. Each operand asks, so this has a byte for each and not a bit.
+struct Kept<'s>(Table<'s, Value, bool>);
 
-impl Narrowed<'_> {
+impl Kept<'_> {
+    /// Whether `value` is to become an `i32`. One that is newer than the analysis is not.
     #[inline]
-    fn contains(&self, value: Value) -> bool {
-        self.0.get(value) == Some(&true)
+    fn narrows(&self, value: Value) -> bool {
+        self.0.get(value) == Some(&false)
     }
-}
-
-fn has(set: u8, position: usize) -> bool {
-    position < 8 && set >> position & 1 != 0
 }
 
 #[inline(never)]
@@ -85,43 +84,41 @@ pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
     }
     let cfg = flow.cfg(f)?;
     super::clear_unreachable(f, cfg);
-    let narrowed = narrow_values(f, cfg, arena)?;
-    if !narrowed.0.values().contains(&true) {
+    let mut users = arena.vec();
+    let kept = trace_demand(f, cfg, &mut users, arena)?;
+    if !kept.0.values().contains(&false) {
         return Ok(());
     }
     for i in 0..f.debug_records.len() {
         // Half of a variable's value is not its value.
-        if narrowed.contains(f.resolve(f.debug_records[i].value)) {
+        if kept.narrows(f.resolve(f.debug_records[i].value)) {
             f.debug_records[i].value = f.create(Node::Removed, Type::Void)?;
         }
     }
-    narrowed.0.iter().filter(|entry| *entry.1).for_each(|(value, _)| f.set_type(value, Type::I32));
+    kept.0.iter().filter(|entry| !entry.1).for_each(|(value, _)| f.set_type(value, Type::I32));
 
-    for &block in cfg.rpo() {
-        let mut cursor = f.first(block);
-        while let Some(inst) = cursor {
-            arena.step()?;
-            cursor = f.next(inst);
-            if let Node::Unary { op: UnaryOp::Trunc, arg } = f[inst]
-                && narrowed.contains(arg)
-            {
-                f.replace(inst, arg);
-                continue;
-            }
-            let low = if narrowed.contains(inst) { reads(f, inst).inherited } else { 0 };
-            let is_affected = |x: Value| narrowed.contains(x) || matches!(f[x], Node::Alias(_));
-            if low != 0 || f.any_operand(inst, is_affected) {
-                for i in 0..f.operands(inst).len() {
-                    f.operands_mut(inst)[i] =
-                        convert(f, &narrowed, f.operands(inst)[i], has(low, i), inst)?;
-                }
-            }
+    for &inst in users.iter().rev() {
+        arena.step()?;
+        if let Node::Unary { op: UnaryOp::Trunc, arg } = f[inst]
+            && kept.narrows(arg)
+        {
+            let args = [arg, f.constant(Type::I32, 0)?];
+            f.set(inst, Node::Binary { op: Add, args });
+            continue;
         }
-        for edge in f.out_edges(block) {
-            let (args, to) = (f.edges[edge].args, f.edges[edge].to);
-            for i in 0..args.len() {
-                let (arg, low) = (f.list(args)[i], narrowed.contains(f.params(to)[i]));
-                f.list_mut(args)[i] = convert(f, &narrowed, arg, low, f.terminator(block))?;
+        let low = if kept.narrows(inst) { reads(f, inst).inherited } else { 0 };
+        for i in 0..f.operands(inst).len() {
+            let operand = f.operands(inst)[i];
+            f.operands_mut(inst)[i] = convert(f, &kept, operand, low >> i & 1 != 0, inst)?;
+        }
+    }
+    // A parameter that is kept has only such arguments.
+    for &block in cfg.rpo() {
+        for i in 0..f.params(block).len() {
+            let edges = if kept.narrows(f.params(block)[i]) { cfg.in_edges(block) } else { &[] };
+            for &edge in edges {
+                let (args, end) = (f.edges[edge].args, f.terminator(f.edges[edge].from));
+                f.list_mut(args)[i] = convert(f, &kept, f.list(args)[i], true, end)?;
             }
         }
     }
@@ -132,65 +129,65 @@ pub(crate) fn narrow(Unit { f, flow, arena, .. }: Unit) -> Fallible {
 #[inline]
 fn convert(
     f: &mut Function<'_>,
-    narrowed: &Narrowed<'_>,
+    kept: &Kept<'_>,
     value: Value,
     low: bool,
     user: Value,
 ) -> Fallible<Value> {
     let op = match f[value] {
-        Node::Alias(half) => return Ok(half),
-        _ if low == narrowed.contains(value) => return Ok(value),
+        _ if low == kept.narrows(value) => return Ok(value),
         Node::Const(bits) => return f.constant(Type::I32, bits),
-        Node::Unary { op: UnaryOp::Zext | UnaryOp::Sext, arg } => return Ok(f.resolve(arg)),
+        Node::Unary { op: UnaryOp::Zext | UnaryOp::Sext, arg } => return Ok(arg),
         _ if low => UnaryOp::Trunc,
         _ => UnaryOp::Zext,
     };
     f.insert(Node::Unary { op, arg: value }, if low { Type::I32 } else { Type::I64 }, user)
 }
 
-/// The `i64` values that can be narrowed, and whose upper half is never read.
-fn narrow_values<'s>(
+/// Finds the `i64` values that can be narrowed and whose upper half is never read. `users` gets, last first, each
+/// instruction that may read one: those that read a low half, and those that may be narrowed themselves.
+fn trace_demand<'s>(
     f: &Function<'_>,
     cfg: &Cfg<'_>,
+    users: &mut ArenaVec<'_, Value>,
     arena: &'s Arena<'s>,
-) -> Fallible<Narrowed<'s>> {
-    let mut narrow: Table<Value, bool> = arena.table(f.value_count(), false)?;
-    for block in cfg.joins(f) {
-        f.params(block).iter().for_each(|&param| narrow[param] = f.ty(param) == Type::I64);
-    }
-    let mut work: ArenaVec<Value> = arena.vec();
-    // In this order a value is a candidate before anything reads it.
-    for &block in cfg.rpo() {
-        for inst in f.insts(block) {
-            arena.step()?;
-            let Reads { low, inherited, can_narrow } = reads(f, inst);
-            narrow[inst] = can_narrow && f.ty(inst) == Type::I64;
-            // Only an operation on two values has this set, and it reads neither whole by itself.
-            if low | inherited == 0b11 {
-                continue;
-            }
-            for (i, &operand) in f.operands(inst).iter().enumerate() {
-                if narrow[operand] && !has(low | inherited, i) {
-                    narrow[operand] = false;
-                    work.push(operand)?;
-                }
-            }
-        }
-    }
-    while let Some(value) = work.pop() {
+) -> Fallible<Kept<'s>> {
+    let mut kept: Table<Value, bool> = arena.table(f.value_count(), false)?;
+    // The values that turn out to be kept after the sweep has passed them.
+    let (mut late, mut status) = (arena.vec(), Ok(()));
+    for reached in f.values().rev() {
         arena.step()?;
-        let mut widen =
-            |source| if core::mem::take(&mut narrow[source]) { work.push(source) } else { Ok(()) };
-        if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value)) {
-            cfg.in_edges(block)
-                .iter()
-                .try_for_each(|&edge| widen(f.edge_args(edge)[index as usize]))?;
-        } else {
-            let Reads { low, inherited, .. } = reads(f, value);
-            let mut sources =
-                f.operands(value).iter().enumerate().filter(|&(i, _)| has(inherited & !low, i));
-            sources.try_for_each(|(_, &source)| widen(source))?;
+        let mut next = Some(reached);
+        while let Some(value) = next {
+            let Reads { low, inherited, can_narrow } = reads(f, value);
+            let join = match f[value] {
+                Node::Param { .. } => f.block_of(value).filter(|&it| !cfg.has_fixed_params(f, it)),
+                _ => None,
+            };
+            let is_kept = kept[value] | !(can_narrow | join.is_some()) | (f.ty(value) != Type::I64);
+            kept[value] = is_kept;
+            let mut halves = low | if is_kept { 0 } else { inherited };
+            if halves != 0 && value == reached {
+                users.push(value)?;
+            }
+            let mut read = |operand: Value| {
+                if halves & 1 == 0 {
+                    if operand > reached && !kept[operand] {
+                        status = status.and(late.push(operand));
+                    }
+                    kept[operand] = true;
+                }
+                halves >>= 1;
+            };
+            match (f[value], join) {
+                (Node::Param { index }, Some(block)) if is_kept => {
+                    let args = |&edge| f.edge_args(edge)[index as usize];
+                    cfg.in_edges(block).iter().map(args).for_each(read);
+                }
+                _ => f.for_each_operand(value, &mut read),
+            }
+            next = late.pop();
         }
     }
-    Ok(Narrowed(narrow))
+    status.map(|()| Kept(kept))
 }
