@@ -49,6 +49,8 @@ use crate::ir::{Cfg, Function, Node};
 
 /// How often the function is simplified again because a branch went away.
 const ROUNDS: usize = 3;
+/// What the loss of one branch brings to light is worth another look at this many instructions.
+const INSTRUCTIONS_PER_CUT: usize = 64;
 
 /// What simplification goes by.
 #[derive(Clone, Copy)]
@@ -68,23 +70,24 @@ pub(crate) fn simplify(
     flow: &SharedFlow<'_>,
     arena: &mut Arena<'_>,
 ) -> Fallible {
-    let mut is_done = simplify_once(f, knowledge, flow.get(f)?, arena)?;
+    let mut cuts = simplify_once(f, knowledge, flow.get(f)?, arena)?;
     for _ in 1..ROUNDS {
-        if !is_done {
+        let pays = f.speculates() || cuts * INSTRUCTIONS_PER_CUT >= f.instruction_count();
+        if cuts != 0 && pays {
             let newer = Arena::new(f.memory());
-            is_done = simplify_once(f, Knowledge::Local, &Flow::new(f, &newer)?, arena)?;
+            cuts = simplify_once(f, Knowledge::Local, &Flow::new(f, &newer)?, arena)?;
         }
     }
-    if is_done { Ok(()) } else { clean_up(f, arena) }
+    if cuts == 0 { Ok(()) } else { clean_up(f, arena) }
 }
 
-/// Says whether it could finish, which it cannot after it has cut an edge.
+/// Gives the number of branches that went away. If there are any, it has left the cleaning up undone.
 fn simplify_once(
     f: &mut Function<'_>,
     knowledge: Knowledge,
     flow: &Flow<'_>,
     arena: &mut Arena<'_>,
-) -> Fallible<bool> {
+) -> Fallible<usize> {
     arena.reset();
     clear_unreachable(f, &flow.cfg);
     if matches!(knowledge, Knowledge::Local) {
@@ -92,10 +95,11 @@ fn simplify_once(
         merge_equal_params(f, &flow.cfg, &|_, _| true, arena)?;
         arena.reset();
     }
-    if number::number_values(f, flow, knowledge, arena)? {
-        return Ok(false);
+    let cuts = number::number_values(f, flow, knowledge, arena)?;
+    if cuts == 0 {
+        sweep(f, &flow.cfg, arena)?;
     }
-    sweep(f, &flow.cfg, arena).map(|()| true)
+    Ok(cuts)
 }
 
 /// Simplifies again, knowing the ranges of values, if there is something that they can remove.

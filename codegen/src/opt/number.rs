@@ -18,7 +18,7 @@
 //! not walked.
 //!
 //! Needs the unreachable blocks cleared. Guarantees that stores, calls and faults keep their order. It
-//! leaves dead code behind, and no operand that is an alias.
+//! leaves dead code behind, and only in what it has cut off an operand that is an alias.
 
 use stillpoint_mem::{Arena, BitSet, Fallible, Packed};
 
@@ -89,17 +89,18 @@ struct Numbering<'s> {
     ranges: Option<Ranges<'s>>,
     reached: BitSet<'s, Block>,
     fuel: usize,
-    cut_edges: bool,
+    /// How many branches have become jumps.
+    cuts: usize,
 }
 
-/// Says whether it removed any edge, which leaves `flow` out of date.
+/// Gives the number of branches that it turned into jumps. Any leaves `flow` out of date.
 #[inline(never)]
 pub(super) fn number_values(
     f: &mut Function<'_>,
     flow: &Flow<'_>,
     knowledge: Knowledge,
     arena: &Arena<'_>,
-) -> Fallible<bool> {
+) -> Fallible<usize> {
     let buckets = f.value_count().max(4).next_power_of_two();
     let mut numbering = Numbering {
         flow,
@@ -113,7 +114,7 @@ pub(super) fn number_values(
         },
         reached: arena.bits(f.blocks.len())?,
         fuel: FUEL * f.value_count(),
-        cut_edges: false,
+        cuts: 0,
     };
     for &block in flow.dominators.preorder() {
         if numbering.enter(f, block) {
@@ -121,31 +122,28 @@ pub(super) fn number_values(
             numbering.walk(f, block)?;
         }
     }
-    if numbering.cut_edges {
-        f.resolve_aliases();
-    }
-    Ok(numbering.cut_edges)
+    Ok(numbering.cuts)
 }
 
 impl Numbering<'_> {
     /// Says whether `block` can still be reached, and replaces the parameters that get one value.
     fn enter(&mut self, f: &mut Function<'_>, block: Block) -> bool {
         let Flow { cfg, dominators, .. } = self.flow;
-        let edges = cfg.in_edges(block);
+        let (edges, has_cuts) = (cfg.in_edges(block), self.cuts != 0);
         let is_open = |f: &Function<'_>, edge: Edge| {
             let from = f.edges[edge].from;
-            !self.cut_edges
+            !has_cuts
                 || cfg.is_back_edge(f, edge)
                 || (self.reached.contains(from) && f.out_edges(from).contains(edge))
         };
         let enters =
             |&edge: &Edge| !dominators.dominates(block, f.edges[edge].from) && is_open(f, edge);
-        let above = dominators.parent(block).filter(|_| self.cut_edges);
+        let above = dominators.parent(block).filter(|_| has_cuts);
         if above.is_some_and(|above| !self.reached.contains(above) || !edges.iter().any(enters)) {
             return false;
         }
         // In an irreducible cycle, what is open may come from a block that turns out to be cut off.
-        let is_sound = !(self.cut_edges && self.flow.loops.is_irreducible());
+        let is_sound = !(has_cuts && self.flow.loops.is_irreducible());
         if is_sound && !f.params(block).is_empty() && !cfg.has_fixed_params(f, block) {
             let mut has_replaced = false;
             'params: for i in 0..f.params(block).len() {
@@ -197,7 +195,7 @@ impl Numbering<'_> {
         }
         if let Some(edge) = taken_edge(f, block) {
             keep_only(f, block, edge);
-            self.cut_edges = true;
+            self.cuts += 1;
         }
         f.out_edges(block).for_each(|edge| f.resolve_edge_args(edge));
         self.ranges.as_mut().map_or(Ok(()), |ranges| ranges.leave(f))
