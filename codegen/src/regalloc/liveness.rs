@@ -322,7 +322,7 @@ impl RangeScan<'_, '_, '_> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn note_definition(&mut self, value: VReg, block: u32, first: u32) {
         self.ranges[value] = LiveRange { first, last: 0, block, lane: LOCAL };
         if matches!(self.function.value(value).origin, VOrigin::Defined) {

@@ -252,7 +252,7 @@ impl BackwardScan<'_, '_, '_, '_> {
         (was_dead, status)
     }
 
-    #[inline(always)]
+    #[inline]
     fn note_pressure(&mut self, live: [u32; 2]) {
         self.needs.pressure = [0, 1].map(|class| self.needs.pressure[class].max(live[class]));
     }

@@ -84,7 +84,7 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Notes what follows a use, and marks its value if that dies. Gives the register that it can read, if any.
-    #[inline(always)]
+    #[cfg_attr(not(stillpoint_small), inline(always))]
     fn note_use(&mut self, operand: VOperand, next: NextUse, survey: &mut Survey) -> Option<Reg> {
         let VOperand { value, role, constraint } = operand;
         let (status, position) = (&mut self.state[value], self.position);
