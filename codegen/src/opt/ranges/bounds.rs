@@ -26,7 +26,9 @@ pub(super) fn size_computations<'s>(
         if let (Node::Param { index }, Some(block)) = (f[value], f.block_of(value))
             && found.insert(value)
         {
-            work.extend(cfg.in_edges(block).iter().map(|&edge| f.edge_args(edge)[index as usize]))?;
+            // The edges of an invoke have no arguments.
+            let arg = |&edge| f.edge_args(edge).get(index as usize).copied();
+            work.extend(cfg.in_edges(block).iter().filter_map(arg))?;
         }
         let is_arithmetic = match f[value] {
             Node::Binary { op, .. } => !op.is_division(),
