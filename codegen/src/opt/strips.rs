@@ -20,7 +20,7 @@
 //! Needs the checks expanded, so that an instruction is about one of the machine's. Guarantees the same effects in
 //! the same order.
 
-use stillpoint_mem::{Fallible, Table};
+use stillpoint_mem::Fallible;
 
 use super::duplicate::forwarder;
 use super::invariant_tests::blocks_of;
@@ -30,10 +30,8 @@ use crate::ir::BinaryOp::{Add, Shr, Sub};
 use crate::ir::Condition::{Ne, Uge, Ugt, Ule, Ult};
 use crate::ir::{Block, Edge, Function, List, Node, Strategy, Type, UnaryOp, Value};
 
-/// A poll matters little to a loop in which every way round has this many instructions.
-const SPACING: usize = 64;
-/// The most instructions in a loop that is looked at, which keeps the time linear in deep nests.
-const MAX_SIZE: usize = 400;
+/// A larger loop has more use for the register that the count takes.
+const MAX_SIZE: usize = 200;
 /// A shorter strip does not repay working out its length.
 const MIN_STRIP: u64 = 32;
 /// The instructions that a strip's count adds to an iteration.
@@ -48,12 +46,12 @@ pub(crate) fn cut_into_strips(Unit { f, module, flow, arena }: Unit) -> Fallible
         return Ok(());
     };
     let flow = flow.get(f)?;
-    let (mut distances, mut fit) = (arena.table(f.blocks.len(), 0)?, arena.vec());
+    let mut fit = arena.vec();
     for id in flow.loops.ids() {
         arena.step()?;
         if let Some(this) = LoopView::closed_at(f, flow, flow.loops.header(id))
             && let Some(counted) = CountedLoop::of(this)
-            && is_small(this, &mut distances)
+            && is_small(this)
             && this.hot_exits().count() == 1
         {
             fit.push((id, counted))?;
@@ -85,26 +83,20 @@ fn strip_length(cost: LoopCost, strategy: &Strategy) -> u64 {
     if cost.calls_compiled_code { 0 } else { by_work.min(by_trips) }
 }
 
-/// Whether a poll would weigh on a loop: it has a short hot way round that enters no other loop, and no hot call or poll.
-fn is_small(this: LoopView<'_>, distances: &mut Table<'_, Block, usize>) -> bool {
-    let (f, cfg, mut size) = (this.f, &this.flow.cfg, 0);
-    let from = |distances: &Table<Block, usize>, edges: &[_]| {
-        edges.iter().map(|&edge| distances[f.edges[edge].from]).min().unwrap_or(0)
-    };
-    for &block in blocks_of(this.flow, this.id) {
-        let (forward, back) = cfg.split_in_edges(block);
-        let (is_header, data) = (block == this.header(), &f.blocks[block]);
-        let length = f.insts(block).take(MAX_SIZE + 1).count();
-        size += length + f.out_edges(block).len().saturating_sub(2);
-        let stops = |inst| f[inst].call_site().is_some() || matches!(f[inst], Node::Poll { .. });
-        if size > MAX_SIZE || data.no_polls || (!data.cold && f.insts(block).any(stops)) {
-            return false;
+/// Whether a poll would weigh on a loop: it has few instructions, and no hot call or poll.
+fn is_small(LoopView { f, flow, id }: LoopView<'_>) -> bool {
+    let mut size = 0;
+    for &block in blocks_of(flow, id) {
+        let data = &f.blocks[block];
+        for inst in f.insts(block) {
+            size += 1;
+            let stops = f[inst].call_site().is_some() || matches!(f[inst], Node::Poll { .. });
+            if size > MAX_SIZE || data.no_polls || stops && !data.cold {
+                return false;
+            }
         }
-        let starts_cycle = !is_header && !back.is_empty();
-        let before = if is_header { 0 } else { from(distances, forward) };
-        distances[block] = before + if data.cold || starts_cycle { SPACING } else { length };
     }
-    from(distances, cfg.split_in_edges(this.header()).1) < SPACING
+    !f.blocks[flow.loops.header(id)].cold
 }
 
 /// A loop whose one back edge is taken while a counter, plus a constant, has not reached a limit.

@@ -126,22 +126,10 @@ impl<'s> StripPlan<'s> {
     fn new(f: &Function<'_>, flow: &'s Flow<'s>, id: Loop, strategy: &Strategy) -> Option<Self> {
         let (this, blocks) = (LoopView { f, flow, id }, &flow.loops.order()[flow.loops.span(id)]);
         let &[entry, back] = flow.cfg.in_edges(this.header()) else { return None };
-        let is_plain = |&block: &Block| {
-            let goes_forward = |edge| {
-                edge == back || !flow.cfg.is_back_edge(f, edge) || !this.contains(f.edges[edge].to)
-            };
-            !f.blocks[block].no_polls && f.out_edges(block).all(goes_forward)
-        };
-        let insts = || blocks.iter().flat_map(|&block| f.insts(block));
         let size_for = |checks: usize| MAX_SIZE + SIZE_PER_CHECK * checks.saturating_sub(1);
         let cold_size_for = |checks: usize| COLD_SIZE_PER_CHECK * checks.saturating_sub(1);
         let most = size_for(MAX_CHECKS) + cold_size_for(MAX_CHECKS);
-        let size = insts().take(most + 1).count();
-        if size > most || !blocks.iter().all(is_plain) {
-            return None;
-        }
-        let cold_size = cold_size(this, blocks)?;
-        let work: u64 = insts().map(|inst| work::of_instruction(f, inst)).sum();
+        let Measures { size, cold_size, work } = Measures::of(this, blocks, back, most)?;
         let range = &|value| Interval::of(f, value, 3);
         let most_trips = this.max_back_edges(range);
         let checked_trips = this.max_back_edges_or_fault(range);
@@ -157,11 +145,16 @@ impl<'s> StripPlan<'s> {
 
         let mut affine = Affine::new(this, back);
         let exit = this.spine().find_map(|block| affine.exit_test(block))?;
-        let every_time = this.spine().flat_map(|block| f.insts(block));
-        every_time.filter(|&inst| inst != exit.inst).for_each(|inst| affine.check(inst));
+        for block in this.spine() {
+            f.insts(block).filter(|&inst| inst != exit.inst).for_each(|inst| affine.check(inst));
+        }
         // What only some iterations check may be out of bounds in the others, and must not keep those from the copy.
         affine.may_grow = false;
-        insts().filter(|&inst| Bounded::of(f, inst).is_some()).for_each(|inst| affine.check(inst));
+        for &block in blocks {
+            f.insts(block)
+                .filter(|&it| Bounded::of(f, it).is_some())
+                .for_each(|it| affine.check(it));
+        }
         let tracks = affine.found;
         let checks =
             tracks.members.iter().filter(|it| it.inst != it.value).take(MAX_CHECKS).count();
@@ -196,24 +189,45 @@ impl<'s> StripPlan<'s> {
     }
 }
 
-/// How many of a loop's instructions are on cold paths, if all of them can be copied.
-fn cold_size(this: LoopView<'_>, blocks: &[Block]) -> Option<usize> {
-    let (f, mut size) = (this.f, 0);
-    for &block in blocks {
-        let up = |&it: &Block| this.flow.dominators.parent(it).filter(|_| it != this.header());
-        let is_cold = core::iter::successors(Some(block), up).any(|it| f.blocks[it].cold);
-        for inst in f.insts(block) {
-            match f[inst] {
-                Node::Call { site, .. } if is_cold && f.calls[site].kind == CallKind::Leaf => {}
-                Node::Poll { .. } | Node::Switch { .. } => return None,
-                node if node.call_site().is_some() => return None,
-                _ => {}
+/// A loop's instructions, those of them that are on cold paths, and the work of all.
+#[derive(Default)]
+struct Measures {
+    size: usize,
+    cold_size: usize,
+    work: u64,
+}
+
+impl Measures {
+    /// There are none if the loop has over `most` instructions, an inner cycle, or anything that cannot be copied.
+    fn of(this: LoopView<'_>, blocks: &[Block], back: Edge, most: usize) -> Option<Measures> {
+        let (f, mut sum) = (this.f, Measures::default());
+        for &block in blocks {
+            let closes_cycle = |edge| {
+                edge != back
+                    && this.flow.cfg.is_back_edge(f, edge)
+                    && this.contains(f.edges[edge].to)
+            };
+            let up = |&it: &Block| this.flow.dominators.parent(it).filter(|_| it != this.header());
+            let is_cold = core::iter::successors(Some(block), up).any(|it| f.blocks[it].cold);
+            for inst in f.insts(block) {
+                match f[inst] {
+                    _ if sum.size == most => return None,
+                    Node::Call { site, .. } if is_cold && f.calls[site].kind == CallKind::Leaf => {}
+                    Node::Poll { .. } | Node::Switch { .. } => return None,
+                    node if node.call_site().is_some() => return None,
+                    _ => {}
+                }
+                sum.size += 1;
+                sum.cold_size += usize::from(is_cold);
+                sum.work += work::of_instruction(f, inst);
             }
-            size += usize::from(is_cold);
+            if f.blocks[block].no_polls || f.out_edges(block).any(closes_cycle) {
+                return None;
+            }
         }
+        // A loop that cannot go round without a cold path is not worth a copy.
+        (!this.spine().any(|block| f.blocks[block].cold)).then_some(sum)
     }
-    // A loop that cannot go round without a cold path is not worth a copy.
-    (!this.spine().any(|block| f.blocks[block].cold)).then_some(size)
 }
 
 impl Affine<'_> {

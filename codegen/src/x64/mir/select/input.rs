@@ -39,7 +39,7 @@ impl MInput {
 
 impl Selector<'_, '_> {
     /// A value whose register can be read in place of that of `value`, at `value`'s width.
-    #[inline(always)]
+    #[inline]
     pub(super) fn through(&self, value: Value) -> Value {
         if matches!(self.f[value], Node::Unary { .. }) {
             self.through_conversions(value)

@@ -278,7 +278,7 @@ impl Selector<'_, '_> {
 /// Appending instructions.
 impl Selector<'_, '_> {
     /// Notes that `value` must be computed.
-    #[inline(always)]
+    #[inline]
     fn demand(&mut self, value: Value) {
         self.keep(value);
         if self.code.describes_memory
@@ -304,7 +304,7 @@ impl Selector<'_, '_> {
     }
 
     /// Adds an operand to the next instruction.
-    #[inline(always)]
+    #[inline]
     fn operand(&mut self, operand: VOperand) -> Fallible {
         if operand.role.is_use() && operand.value.index() < self.info.len() {
             self.demand(Value::new(operand.value.index()));
@@ -317,7 +317,7 @@ impl Selector<'_, '_> {
         operands.iter().try_for_each(|&operand| self.operand(operand))
     }
 
-    #[inline(always)]
+    #[inline]
     fn input(&mut self, input: &MInput, form: &mut InstForm) -> Fallible<InputKind> {
         Ok(match *input {
             MInput::None => InputKind::None,
@@ -376,7 +376,7 @@ impl Selector<'_, '_> {
     }
 
     /// Appends an instruction that has the operands from `start` on.
-    #[inline(always)]
+    #[inline]
     fn finish(&mut self, form: InstForm, start: usize) -> Fallible {
         let code = &mut *self.code;
         let memory = IxRange::new(self.pending_memory, code.memory.len());
