@@ -11,6 +11,8 @@
 //!                     v4: ref = ...                   ; bumps the nursery, or calls the heap
 //! ```
 
+use core::cell::Cell;
+
 use stillpoint_codegen::ir::BinaryOp::{Mul, Shl, UMulHi};
 use stillpoint_codegen::ir::Condition::Eq;
 use stillpoint_codegen::ir::Type::I64;
@@ -30,17 +32,20 @@ const BORN_YOUNG: i64 = 2048;
 pub struct Mutator {
     /// A small object that was allocated since the last safepoint, and so is still young.
     fresh: Option<IrOwner>,
+    /// Whether an overwrite has been reported since then. Only a collection forgets the report.
+    has_reported: Cell<bool>,
     has_barriers: bool,
 }
 
 impl Mutator {
     pub fn new(has_barriers: bool) -> Self {
-        Mutator { fresh: None, has_barriers }
+        Mutator { fresh: None, has_reported: Cell::new(false), has_barriers }
     }
 
     /// For a safepoint, or a block that another path may have reached through one.
     pub fn forget_fresh(&mut self) {
         self.fresh = None;
+        self.has_reported.set(false);
     }
 
     /// `gc_calloc`, or `gc_try_calloc` if it `may_fail`.
@@ -86,7 +91,8 @@ impl Mutator {
         e.plan.uses_heap && self.fresh != Some(owner) && !matches!(owner, IrOwner::Stack(_))
     }
 
-    /// Stores `value` in `slot`, which belongs to the word at `to`, over the `old` one if that is known.
+    /// Stores `value` in `slot`, which belongs to the word at `to`, over the `old` one if that is known. A store
+    /// that does not give it must be on every path through its instruction, as its report serves later ones too.
     pub fn store_reference(
         &self,
         e: &mut IrEmitter,
@@ -95,8 +101,9 @@ impl Mutator {
         (value, may_be_young): (Value, bool),
     ) -> Fallible {
         // A full heap collects again only if a store may have let an object die.
-        if self.has_work_for(e, to) {
+        if self.has_work_for(e, to) && !self.has_reported.get() {
             e.heap()?.overwrite(&mut e.b, old)?;
+            self.has_reported.set(old.is_none());
         }
         e.b.store(to.owner_access(), slot.0, slot.1, value)?;
         let is_fresh = self.fresh == Some(to.pointer.owner);

@@ -548,3 +548,18 @@ fn a_copy_of_bytes_finds_the_end_of_a_pointer_in_the_next_word() {
     );
     check(&source, 11);
 }
+
+/// Two such objects do not fit, and the collection between the two stores forgets the first one's report.
+#[test]
+fn an_overwrite_after_a_collection_is_reported_again() {
+    let large = "mov r1, 1; mov r2, 2400000; call gc_try_calloc";
+    let source = format!(
+        "{large}; lddw r6, kept; stxdw [r6], r0; {large}; mov r7, r0; stdw [r6], 0; {large}; mov r1, r0; \
+         mov r0, 0; jne r7, 0, +2; jeq r1, 0, +1; mov r0, 1; exit; .bss; kept: .zero 8"
+    );
+    let image = assemble(&source.replace(';', "\n"));
+    for engine in [Engine::Opt, Engine::Fast] {
+        let mut instance = instantiate(&load(&image, engine), &limits().heap(4 << 20));
+        assert_eq!(call(&mut instance, &mut []), Ok(1), "{engine:?}");
+    }
+}
