@@ -11,7 +11,7 @@
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Id, Lists, Packed, find_root, ones};
 
 use super::slots::{LENGTH, PromotedSlots, VariableSet};
-use crate::model::{Bytecode, Function, Inst, Pc, Reg, Size};
+use crate::model::{Builtin, Bytecode, Callee, Function, Inst, Pc, Reg, Size};
 
 const NONE: u32 = u32::MAX;
 /// The registers that a call sets or clears: `r0` and the parameters.
@@ -195,6 +195,11 @@ fn predecessors(incoming: &Lists<'_, u32>, block: u32) -> impl Iterator<Item = u
     incoming.of(block).map(|edge| edge / 2)
 }
 
+/// clang puts any code after a call of `abort`. To take that for a successor would lose what a passed `assert` shows.
+fn has_no_successor(inst: &Inst) -> bool {
+    matches!(inst, Inst::Exit | Inst::Call(Callee::Builtin(Builtin::Trap | Builtin::Exit)))
+}
+
 /// Cuts a function into blocks, in the order of its instructions. An edge to a lone jump leads to
 /// that jump's target, since clang ends many loops with a branch over one.
 fn split<'s>(
@@ -212,7 +217,7 @@ fn split<'s>(
             Inst::Jump { target } | Inst::Branch { target, .. } => {
                 block_at[target.index() - first] = 0;
             }
-            Inst::Exit => {}
+            _ if has_no_successor(inst) => {}
             _ => continue,
         }
         (block_at[position + 1], ends) = (0, ends + 1);
@@ -234,7 +239,7 @@ fn split<'s>(
         data.successors = match insts[..data.end.index() - first].last() {
             Some(&Inst::Jump { target }) => [leading_to(target), NONE],
             Some(&Inst::Branch { target, .. }) => [leading_to(target), leading_to(data.end)],
-            Some(Inst::Exit) => [NONE, NONE],
+            Some(last) if has_no_successor(last) => [NONE, NONE],
             _ => [NONE, leading_to(data.end)],
         };
     }

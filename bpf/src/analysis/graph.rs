@@ -168,6 +168,8 @@ pub enum Terminator {
     /// The edges are the taken one and the other.
     Branch(BranchTest, [SsaEdge; 2]),
     Return(NodeId),
+    /// It is never reached, since the block's last instruction ends the host's call.
+    Unreachable,
 }
 
 impl Terminator {
@@ -175,7 +177,7 @@ impl Terminator {
         match self {
             Terminator::Jump(edge) => core::slice::from_ref(edge),
             Terminator::Branch(_, edges) => edges,
-            Terminator::Return(_) => &[],
+            Terminator::Return(_) | Terminator::Unreachable => &[],
         }
     }
 }
@@ -335,7 +337,7 @@ impl<'a> SsaGraph<'a> {
         let block = &mut self.blocks[block];
         block.length = replace(block.length);
         match &mut block.terminator {
-            Terminator::Jump(_) => {}
+            Terminator::Jump(_) | Terminator::Unreachable => {}
             Terminator::Branch(test, _) => replace_all(&mut test.operands),
             Terminator::Return(value) => *value = replace(*value),
         }

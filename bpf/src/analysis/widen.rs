@@ -26,6 +26,10 @@ const IN_LOOPS: WideningDelay = WideningDelay { number: 1, pointer: 4 };
 const IN_COARSE_LOOPS: WideningDelay = WideningDelay { number: 0, pointer: 2 };
 const IN_CALLS: WideningDelay = WideningDelay { number: 4, pointer: 12 };
 
+/// Further stops for an index that is an `int`, which would be negative past the last. The first leaves it room to
+/// be doubled and stepped.
+const INT_STOPS: [i64; 2] = [1 << 24, i32::MAX as i64];
+
 /// A loop changes a phi by multiples of `2^zeros`, in arithmetic of this width.
 #[derive(Clone, Copy)]
 struct LoopStep {
@@ -151,15 +155,13 @@ impl<'s> Widener<'s> {
         };
         let mut number = old.number.join(new.number);
         if widens && number != old.number {
-            // An `int` that passed its largest value would be negative as an index, so that is one more stop.
-            let stops_as_int = self.graph.bounds_indices && number.within(0, i32::MAX.into());
+            let stops = if IS_THOROUGH && self.graph.bounds_indices { &INT_STOPS[..] } else { &[] };
+            let stop = stops.iter().copied().find(|&stop| number.within(0, stop));
             number = match is_coarse {
                 true => number.unbound(old.number),
                 false => number.widen(old.number, limit_of(self.graph, source, facts)),
             };
-            if IS_THOROUGH && stops_as_int {
-                number = number.clamp(0, i32::MAX.into());
-            }
+            number = stop.map_or(number, |stop| number.clamp(0, stop));
         }
         let owners = sets.join_with(old.owners, new.owners, adjust)?;
         facts[merge] = Fact { number, owners, is_piece: old.joins_as_piece(&new) };

@@ -125,7 +125,9 @@ impl<'l> FunctionLowerer<'l> {
         let first = body.blocks.at(0);
         self.blocks[first.index()] = Some(e.b.entry());
         for id in body.blocks.skip(1) {
-            let block = *self.blocks[id.index()].insert(e.b.block()?);
+            let is_last = matches!(self.graph.blocks[id].terminator, Terminator::Unreachable);
+            let block = if is_last { e.b.cold_block() } else { e.b.block() }?;
+            self.blocks[id.index()] = Some(block);
             for phi in
                 self.graph.blocks[id].phis.filter(|&it| analysis.demands[it] != Demand::Nothing)
             {
@@ -355,18 +357,23 @@ impl<'l> FunctionLowerer<'l> {
         let block = &self.graph.blocks[id];
         e.start_at(block.last)?;
         self.arguments.clear();
+        let (analysis, result) = (e.analysis, Formals::of(e.function).result());
+        let mode = || if to_host { PassMode::bits() } else { PassMode::of(analysis, result) };
         match block.terminator {
             Terminator::Jump(edge) => self.jump(e, id, edge),
+            // The IR's `unreachable` would mark the function as one that speculates, which costs more passes.
+            Terminator::Unreachable => {
+                let zero = Val::number(e.b.i64(0)?);
+                mode().pass(e, &mut self.arguments, &|| zero)?;
+                e.b.ret(&self.arguments)
+            }
             Terminator::Return(mut value) => {
-                let result = Formals::of(e.function).result();
-                let mode =
-                    if to_host { PassMode::bits() } else { PassMode::of(e.analysis, result) };
                 // Demand stops at a result that the facts give, so `value` was not lowered.
                 if to_host && e.analysis.is_known(result) {
                     self.values.define_known(e, result)?;
                     value = result;
                 }
-                mode.pass(e, &mut self.arguments, &|| self.values[value])?;
+                mode().pass(e, &mut self.arguments, &|| self.values[value])?;
                 e.b.ret(&self.arguments)
             }
             Terminator::Branch(test, [taken, untaken]) => {

@@ -298,6 +298,17 @@ fn an_int_keeps_its_range_as_it_falls() {
 }
 
 #[test]
+fn what_follows_a_call_that_ends_the_run_is_not_reached_from_it() {
+    let index = |call| {
+        checks_in(&format!(
+            "mov r6, r2; jlt r6, 32, fits; call {call}; fits: lddw r1, table; add r1, r6; ldxb r0, [r1]; exit; \
+             .bss; table: .zero 32"
+        ))
+    };
+    assert_eq!(["abort", "_Exit", "gc_room"].map(index), [0, 0, 1]);
+}
+
+#[test]
 fn a_pointer_that_is_null_or_into_an_array_needs_no_virtual_address() {
     let source = "ldxb r6, [r1]; mov r1, 8; mov r2, 8; call gc_try_calloc; lsh r6, 8; add r0, r6; \
          jeq r6, 0, +1; add r0, 8; ldxdw r0, [r0]; exit";

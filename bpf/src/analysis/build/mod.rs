@@ -295,7 +295,7 @@ impl SsaBuilder<'_, '_, '_> {
                 self.graph.merge_inputs.push((value, Formals::of(self.function).result()))?;
                 Terminator::Return(value)
             }
-            _ => Terminator::Jump(edges[only.unwrap_or(0)]),
+            _ => only.map_or(Terminator::Unreachable, |side| Terminator::Jump(edges[side])),
         })
     }
 
@@ -306,7 +306,7 @@ impl SsaBuilder<'_, '_, '_> {
             match &mut self.graph.blocks[SsaBlockId::new(self.first_block + block)].terminator {
                 Terminator::Jump(edge) => edge.merge_inputs = start,
                 Terminator::Branch(_, edges) => edges[side].merge_inputs = start,
-                Terminator::Return(_) => {}
+                Terminator::Return(_) | Terminator::Unreachable => {}
             }
             let state = &self.saved[self.edge_states[2 * block + side] as usize..];
             for phi in self.graph.blocks[SsaBlockId::new(self.first_block + target.index())].phis {
