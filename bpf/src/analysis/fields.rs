@@ -73,8 +73,9 @@ pub fn thresholds<'s>(
     for block in graph.blocks.values() {
         let Terminator::Branch(test, _) = block.terminator else { continue };
         for [value, other] in [test.operands, [test.operands[1], test.operands[0]]] {
+            // `++head == 8` most likely keeps it below 8, and `count - 2 < 8` at up to 8. Too small a guess can grow.
             let sum = graph.as_sum(value);
-            let limit = graph.constant(other).map(|it| it.wrapping_sub(sum.constant));
+            let limit = graph.constant(other).map(|it| it.wrapping_sub(sum.constant.max(0)));
             if let (SsaOp::Load { .. }, Some(Ok(limit))) =
                 (graph.op(sum.base), limit.map(u16::try_from))
             {

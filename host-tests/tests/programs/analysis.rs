@@ -287,6 +287,20 @@ fn a_count_that_is_stored_within_its_array_leaves_the_other_fields_alone() {
 }
 
 #[test]
+fn a_test_of_a_count_plus_a_constant_does_not_put_its_bound_past_the_array() {
+    let wraps = "add32 r1, 1; jne32 r1, 12, +1; mov r1, 0";
+    let falls = "jlt32 r1, 2, +3; add32 r1, -2; jlt32 r1, 11, +1; call abort";
+    for step in [wraps, falls] {
+        let source = format!(
+            "mov r1, 112; mov r2, 1; call gc_calloc; mov r6, r0; stdw [r6+104], 7; ldxw r1, [r6]; {step}; \
+             stxw [r6], r1; stw [r6], 3; ldxw r1, [r6]; lsh r1, 3; add r1, r6; stxdw [r1+8], r6; exit"
+        );
+        let found = layouts(&assemble(&source.replace(';', "\n")), CompileOptions::new());
+        assert_eq!(found, ["number,reference*12,number"], "{step}");
+    }
+}
+
+#[test]
 fn an_int_keeps_its_range_as_it_falls() {
     let index = |least| {
         checks_in(&format!(
