@@ -99,9 +99,10 @@ pub const IS_THOROUGH: bool = cfg!(feature = "opt");
 const BASE_BUDGET: usize = 200_000;
 const COARSE_BUDGET: usize = 32;
 const PRECISE_BUDGET: usize = 128;
-/// The most steps after which it is worth starting again for the bounds of indices. A larger program nearly
-/// always has some index that nothing bounds, and one is enough.
+/// The most steps, and instructions, for which it is worth starting again for the bounds of indices. A larger
+/// program nearly always has some index that nothing bounds, and one is enough.
 const BOUNDING_WORK: usize = 20_000;
+const BOUNDING_INSTS: usize = 2_000;
 
 fn budget(code: &Bytecode<'_>, effort: Effort) -> usize {
     let pointers: usize = code.data.values().iter().map(|data| data.pointers.len()).sum();
@@ -256,7 +257,7 @@ impl<'a> Analysis<'a> {
         }
         // The host may link its own objects, whether or not the program ever sees them.
         self.make_general(ObjectId::HOST);
-        let is_small = self.cells.sets.work <= BOUNDING_WORK;
+        let is_small = self.cells.sets.work <= BOUNDING_WORK && code.insts.len() <= BOUNDING_INSTS;
         if IS_THOROUGH && may_bound_indices && is_small && self.has_unbounded_index() {
             return Ok(AttemptResult::Unbounded);
         }

@@ -26,6 +26,10 @@ const IN_LOOPS: WideningDelay = WideningDelay { number: 1, pointer: 4 };
 const IN_COARSE_LOOPS: WideningDelay = WideningDelay { number: 0, pointer: 2 };
 const IN_CALLS: WideningDelay = WideningDelay { number: 4, pointer: 12 };
 
+/// How often a merge may grow only up to what it is compared with. The head and the tail of a queue are compared with
+/// each other, and would otherwise climb together one step at a time.
+const LIMITED_CHANGES: u8 = 16;
+
 /// Further stops for an index that is an `int`, which would be negative past the last. The first leaves it room to
 /// be doubled and stepped.
 const INT_STOPS: [i64; 2] = [1 << 24, i32::MAX as i64];
@@ -159,6 +163,7 @@ impl<'s> Widener<'s> {
             let stop = stops.iter().copied().find(|&stop| number.within(0, stop));
             number = match is_coarse {
                 true => number.unbound(old.number),
+                false if state.changes >= LIMITED_CHANGES => number.widen(old.number, Range::EMPTY),
                 false => number.widen(old.number, limit_of(self.graph, source, facts)),
             };
             number = stop.map_or(number, |stop| number.clamp(0, stop));

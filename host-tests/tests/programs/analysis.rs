@@ -301,6 +301,29 @@ fn a_test_of_a_count_plus_a_constant_does_not_put_its_bound_past_the_array() {
 }
 
 #[test]
+fn two_counters_that_bound_each_other_do_not_use_up_the_budget() {
+    let source = "mov r3, 0; mov r4, 1; more: ldxb r0, [r1]; jeq r0, 0, +1; add32 r4, 1; add r3, 1; \
+         jlt r3, r4, more; exit";
+    assert!(lower(&assemble(&source.replace(';', "\n")), CompileOptions::new()).is_analysed());
+}
+
+/// Each branch tests a value that 60 live others are a constant away from.
+#[test]
+fn looking_for_the_bounds_of_indices_takes_memory_in_proportion() {
+    let slots = |each: fn(usize) -> String| (1..=60).map(|it| each(8 * it)).collect::<String>();
+    let source = format!(
+        "ldxdw r6, [r1]; mov r1, 64; mov r2, 1; call gc_calloc; mov r1, r6; add r1, r0; stxdw [r1], r0; \
+         {}{}mov r0, 0; {}{}exit",
+        "jeq r6, 1000, +0; ".repeat(10),
+        slots(|at| format!("mov r1, r6; add r1, {at}; stxdw [r10-{at}], r1; ")),
+        "jgt r6, 77, +0; ".repeat(800),
+        slots(|at| format!("ldxdw r1, [r10-{at}]; xor r0, r1; ")),
+    );
+    let program = load(&assemble(&source.replace(';', "\n")), Engine::Interp);
+    assert!(program.compile(&CompileOptions::new().memory(6 << 20), &MappedCode).is_ok());
+}
+
+#[test]
 fn an_int_keeps_its_range_as_it_falls() {
     let index = |least| {
         checks_in(&format!(

@@ -92,6 +92,12 @@ fn refine_relatives(
 }
 
 impl SsaBuilder<'_, '_, '_> {
+    /// A branch could refine every variable on each edge, so this stops once the graph is about twice its usual size.
+    fn may_refine_relatives(&self) -> bool {
+        let room = 3 * self.code.insts.len() + 64;
+        IS_THOROUGH && self.graph.bounds_indices && self.graph.nodes.len() < room
+    }
+
     fn is_refinable(&self, node: NodeId) -> bool {
         !is_exact(self.graph.op(node)) && self.graph.depth(node) <= REFINEMENTS
     }
@@ -106,7 +112,7 @@ impl SsaBuilder<'_, '_, '_> {
     /// Refines the first operand on both edges, and with it the value whose low half it is.
     fn refine_edges(&mut self, block: usize, test: BranchTest) -> Fallible {
         let BranchTest { condition, width, operands: [value, other] } = test;
-        if IS_THOROUGH && self.graph.bounds_indices {
+        if self.may_refine_relatives() {
             for (side, target) in self.cfg.blocks[block].successors() {
                 let (start, live) =
                     (self.edge_states[2 * block + side], self.cfg.blocks[target.index()].live_in);
@@ -181,8 +187,7 @@ impl SsaBuilder<'_, '_, '_> {
         for (term, other) in [(left, right), (right, left)] {
             let (value, scale) = self.unscaled(term).unwrap_or((term, 1));
             let (op, inputs) = (SsaOp::Indexed { scale, offset }, [value, other]);
-            let is_index = IS_THOROUGH
-                && self.graph.bounds_indices
+            let is_index = self.may_refine_relatives()
                 && (scale > 1 || self.graph.as_sum(value).width == Width::W32);
             if is_index {
                 refine_relatives(
