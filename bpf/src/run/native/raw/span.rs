@@ -124,7 +124,8 @@ impl NativeInstance<'_> {
     }
 
     /// `memmove` for a leaf, between owners and offsets. It does nothing and gives `None` if that would
-    /// fault or take long, or if the collector has to catch up first.
+    /// fault or take long, or if the collector has to catch up first. Nor does it once the run is cancelled,
+    /// since a loop may make many of them between two polls.
     #[inline(always)]
     pub(super) fn copy_at_once(
         &self,
@@ -133,6 +134,9 @@ impl NativeInstance<'_> {
         len: u64,
     ) -> Option<()> {
         let target = to.0.filter(|it| it.is_writable() && len <= LEAF_BYTES)?;
+        if self.is_cancelled() {
+            return None;
+        }
         let (to, from) = (target.span(to.1, len)?, from.0?.span(from.1, len)?);
         if from.copy_numbers(to, 0..to.len) {
             return Some(());
