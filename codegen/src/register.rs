@@ -157,7 +157,7 @@ impl RegSet {
     }
 
     /// The members that `accepts`, found without a branch on its answers.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn filter(self, mut accepts: impl FnMut(Reg) -> bool) -> RegSet {
         RegSet(self.iter().fold(0, |bits, reg| bits | u32::from(accepts(reg)) << reg.index()))
     }

@@ -40,7 +40,7 @@ struct Reads {
     can_narrow: bool,
 }
 
-#[inline(always)]
+#[inline]
 fn reads(f: &Function<'_>, inst: Value) -> Reads {
     let is_low = |mask| f.constant_of(mask).is_some_and(|mask| mask >> 32 == 0);
     let (low, inherited, can_narrow) = match f[inst] {

@@ -55,7 +55,7 @@ struct Tag {
 
 const VACANT: Bucket = Bucket { inst: Packed::NONE, tag: Tag { hash: 0, version: 0 } };
 
-#[inline(always)]
+#[inline]
 fn tag_of(key: Node, version: Version) -> Tag {
     const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
     let hash = (key.summary().wrapping_mul(GOLDEN) >> 32) as u32;
@@ -64,7 +64,7 @@ fn tag_of(key: Node, version: Version) -> Tag {
 
 /// The first bucket that is vacant or that `is_match` accepts, of those where `tag` may be. The probing is
 /// quadratic.
-#[inline(always)]
+#[inline]
 fn probe(table: &mut [Bucket], tag: Tag, is_match: impl Fn(Value) -> bool) -> Option<&mut Bucket> {
     let mut at = tag.hash as usize;
     for step in 0..PROBES {

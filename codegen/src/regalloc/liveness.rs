@@ -232,7 +232,7 @@ impl<'s> Liveness<'s> {
     }
 
     /// As [`Self::is_live_in`], for asking about many values.
-    #[inline(always)]
+    #[inline]
     pub fn live_into(&self, block: usize) -> impl Fn(VReg) -> bool + Copy {
         let (lanes, start) = (self.live_in(block), self.function.blocks[block].insts.start);
         move |value| {
@@ -322,7 +322,7 @@ impl RangeScan<'_, '_, '_> {
         Ok(())
     }
 
-    #[cfg_attr(not(stillpoint_small), inline(always))]
+    #[inline]
     fn note_definition(&mut self, value: VReg, block: u32, first: u32) {
         self.ranges[value] = LiveRange { first, last: 0, block, lane: LOCAL };
         if matches!(self.function.value(value).origin, VOrigin::Defined) {
@@ -330,7 +330,7 @@ impl RangeScan<'_, '_, '_> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn note_use(&mut self, operand: VOperand, block: u32, inst: u32) -> Fallible {
         let range = &mut self.ranges[operand.value];
         range.last = range.last.max(inst);
@@ -361,7 +361,7 @@ impl RangeScan<'_, '_, '_> {
     }
 
     /// Makes the value global, unless the block defines it.
-    #[inline(always)]
+    #[inline]
     fn expose(&mut self, usage: ExposedUse) -> Fallible {
         let ExposedUse { value, block, .. } = usage;
         let range = &mut self.ranges[value];

@@ -129,7 +129,7 @@ impl<'s> NextUses<'s> {
 }
 
 /// The registers that a value which is defined here would not survive in until `last`.
-#[inline(always)]
+#[inline]
 fn destroyed_before(mut clobbers: &[(u32, RegSet)], last: u32) -> RegSet {
     let mut destroyed = RegSet::EMPTY;
     while let [farther @ .., (inst, regs)] = clobbers
@@ -243,7 +243,7 @@ impl BackwardScan<'_, '_, '_, '_> {
     }
 
     /// Makes `value` live from here upwards, and says whether it was dead. Gives its record too.
-    #[inline(always)]
+    #[inline]
     fn mark_live(&mut self, value: VReg) -> (bool, &mut VRegState) {
         let status = &mut self.state[value];
         let is_new = core::mem::replace(&mut status.stamp, self.stamp) != self.stamp;
@@ -314,7 +314,7 @@ impl BackwardScan<'_, '_, '_, '_> {
     }
 
     /// Has the uses whose register `def` would take, and that die here, want what it wants.
-    #[inline(always)]
+    #[inline]
     fn propagate_hints(&mut self, def: &VOperand, first: usize, operands: &[VOperand]) {
         let Some([left, right]) = def.constraint.sources() else { return };
         let VRegState { avoid, flows_to, hint, .. } = self.state[def.value];
@@ -331,7 +331,7 @@ impl BackwardScan<'_, '_, '_, '_> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     fn definition(&mut self, inst: u32, operand: VOperand) -> Fallible<NextUse> {
         let VOperand { value, role, .. } = operand;
         let range = &self.ranges[value.index()];

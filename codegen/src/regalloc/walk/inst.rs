@@ -190,7 +190,7 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Makes the moves in front of the instruction, and lets go of the values that die as it reads them.
-    #[inline(always)]
+    #[inline]
     fn start_inst(&mut self) -> Fallible {
         self.commit_moves()?;
         if self.is_tracing {
@@ -252,7 +252,7 @@ impl Walk<'_, '_, '_> {
 
     /// Gives the definition at `position`, if it has two addresses, the register of its use. That may take a
     /// copy of the value.
-    #[inline(always)]
+    #[inline]
     fn tie_definition(&mut self, operands: InstOperands<'_>, position: usize) -> Fallible {
         operands.list[position]
             .constraint

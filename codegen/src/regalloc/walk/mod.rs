@@ -225,7 +225,7 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Brings `value` from a register or its memory to `to`.
-    #[inline(always)]
+    #[inline]
     fn add_move(&mut self, point: u32, value: VReg, from: Option<Reg>, to: Reg) -> Fallible {
         match from {
             Some(from) if from == to => return Ok(()),
@@ -241,7 +241,7 @@ impl Walk<'_, '_, '_> {
     }
 
     /// Puts a new value in `reg`, which the parameter that it flows to will then prefer.
-    #[inline(always)]
+    #[inline]
     fn define(&mut self, value: VReg, reg: Reg) {
         self.plan.used.insert(reg);
         if let Some(param) = self.state.define(value, reg).flows_to.get()
