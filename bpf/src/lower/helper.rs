@@ -17,7 +17,7 @@
 //! ```text
 //! call 1              v1 = mul key, stride
 //!                     branch v1 < [slot+ARRAY_BYTES], b1, b2
-//!                 b1:       jump b3(add [slot+ARRAY_VALUES], mask v1)
+//!                 b1:       jump b3(add [slot+ARRAY_VALUES], low half of mask v1)
 //!                 b2 cold:  jump b3(call @stillpoint_element(slot, key))
 //! ```
 
@@ -227,8 +227,15 @@ fn in_array(e: &mut IrEmitter, of: Slot, index: Value) -> Fallible<Value> {
         if is_outside {
             return ask_host(e, HostFunction::Element, of, index);
         }
-        let offset =
-            if e.analysis.settings.masked { e.b.mask((offset, 1, bytes))? } else { offset };
+        let mut offset = offset;
+        if e.analysis.settings.masked {
+            // The poison of an access to the value could cancel one here. Its low half is 0, which is the first
+            // value, and `bytes` is at most 2^32. No pass adds to this mask's poison, as it would to share it: the
+            // mask is alone in its block, which the cold path goes round.
+            offset = e.b.mask((offset, 1, bytes))?;
+            offset = e.b.unary(UnaryOp::Trunc, offset)?;
+            offset = e.b.unary(UnaryOp::Zext, offset)?;
+        }
         let values = e.b.load(I64, INVARIANT, slot, state::ARRAY_VALUES)?;
         e.add(values, offset)
     })

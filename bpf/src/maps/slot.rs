@@ -23,13 +23,19 @@ enum Store<'a> {
 }
 
 /// Where compiled code finds the values of a built-in array. For any other map it is empty.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ArrayView {
     /// The exposed address of the first value for the instance's CPU.
     pub values: usize,
-    /// The number of values, times their stride.
+    /// The number of values, times their stride, but at most 2^32. The host finds those beyond.
     pub bytes: u64,
+}
+
+impl ArrayView {
+    /// A mispredicted lookup gives the first value. Here that is a fifth of the address space from 0, which the
+    /// thirds of a poison cannot cancel.
+    const EMPTY: ArrayView = ArrayView { values: usize::MAX / 5, bytes: 0 };
 }
 
 #[repr(C)]
@@ -59,7 +65,7 @@ impl<'a> MapSlot<'a> {
     pub fn new(code: &Bytecode, index: usize, limits: Limits, quota: Quota<'a>) -> Self {
         let (definition, is_used) = (code.maps[index].1, code.used_maps[index]);
         let (array, store, scratch) =
-            (ArrayView::default(), Store::Absent, QuotaVec::new(quota.clone()));
+            (ArrayView::EMPTY, Store::Absent, QuotaVec::new(quota.clone()));
         MapSlot {
             array,
             is_opaque: false,
@@ -136,14 +142,14 @@ impl<'a> MapSlot<'a> {
     }
 
     pub fn set_cpu(&mut self, cpu: u32) {
-        (self.cpu, self.array) = (cpu, ArrayView::default());
+        (self.cpu, self.array) = (cpu, ArrayView::EMPTY);
         if let Store::BuiltIn(map) = &self.store
             && let Table::Array(array) = map.table()
             && let Some(first) = array.values.get(0, cpu)
         {
             let values = first.as_ptr().as_ptr().expose_provenance();
             let bytes = u64::from(self.definition.max_entries) * self.definition.stride();
-            self.array = ArrayView { values, bytes };
+            self.array = ArrayView { values, bytes: bytes.min(1 << 32) };
         }
     }
 

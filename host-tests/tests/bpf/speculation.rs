@@ -230,6 +230,30 @@ fn a_loop_that_cannot_go_round_does_not_decide_an_alignment() {
     assert!(!leaks(&program, &CompileOptions::new(), &[0]));
 }
 
+/// A poisoned address would not do, since the poison of an access to the value could cancel it.
+#[test]
+fn a_mispredicted_lookup_gives_the_first_value_of_its_array() {
+    let gives_the_one_at = |marked: u32| {
+        let image = compile_c(&format!(
+            "#include <stillpoint.h>
+             struct {{ int (*type)[2]; int (*max_entries)[10]; u32 *key; u64 *value; }} m
+                 __attribute__((section(\".maps\"), used));
+             static u64 *(*lookup)(void *, const void *) = (void *)1;
+             u64 entry(u32 *mem) {{
+                 u32 marked = {marked}, key = *mem;
+                 u64 *value = lookup(&m, &marked);
+                 if (value) *value = {SECRET};
+                 value = lookup(&m, &key);
+                 return value ? *value : 0;
+             }}"
+        ));
+        let program = load(&image, Engine::Interp);
+        [Tier::Opt, Tier::Fast]
+            .map(|tier| leaks(&program, &CompileOptions::new().tier(tier), &[10]))
+    };
+    assert_eq!([0, 9].map(gives_the_one_at), [[true; 2], [false; 2]]);
+}
+
 #[test]
 fn frames_are_masked() {
     let callee =

@@ -19,6 +19,9 @@
 //! poison unless all that so many rounds reach is inside, by the very comparisons that the head branches on. After those
 //! rounds it is the poison too, and each further round moves it by less than 2^17. No later pass trusts a branch, so
 //! the selects stay.
+//!
+//! The cursor of an extension is not masked, and behind a misprediction it may leave the range of 32 bits. That is safe
+//! because no mask has been dropped for that range: only `expand` drops one, by the instructions that it then finds.
 
 use stillpoint_mem::{Arena, ArenaVec, Fallible, Map, Packed};
 

@@ -282,9 +282,9 @@ impl Encoder<'_> {
     }
 
     /// Poisons `position` unless the flags show `inside`. A processor does not predict a `cmov`.
-    pub fn mask(&mut self, inside: Cond, position: Reg) {
+    pub fn mask(&mut self, inside: Cond, size: Size, position: Reg) {
         let poison = Address::new(Reg::CONTEXT, offset_of!(Context, poison) as i32);
-        self.cmov(inside.negated(), Size::S64, position, poison);
+        self.cmov(inside.negated(), size, position, poison);
     }
 
     /// Multiplies or divides `rax` by `right`, into `rdx:rax`. A dividend is extended first.

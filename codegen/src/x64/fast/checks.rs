@@ -38,7 +38,7 @@ impl SinglePass<'_, '_> {
         if let Some(from) = from {
             let to = self.define(inst);
             self.copy(to, from.into(), inst);
-            self.e.asm.mask(inside, to);
+            self.e.asm.mask(inside, Size::S64, to);
         }
     }
 
@@ -67,7 +67,7 @@ impl SinglePass<'_, '_> {
         let asm = &mut self.e.asm;
         asm.lea(Size::S64, last, Address::new(first, lead as i32));
         asm.alu(Alu::Cmp, Size::S64, first, last);
-        asm.mask(Cond::Below, last);
+        asm.mask(Cond::Below, Size::S64, last);
         asm.alu(Alu::Cmp, Size::S64, last, size);
         Cond::Below
     }

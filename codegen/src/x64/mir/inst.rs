@@ -154,8 +154,8 @@ pub(super) enum Op {
     /// bytes.
     Select(FlagTest, u8),
     /// One more operand if the test holds, and otherwise the poison: a second operand if that is in a register, or
-    /// else the context's.
-    Mask(FlagTest),
+    /// else the context's. The result is cut to this size.
+    Mask(FlagTest, Size),
 
     Float(Sse),
     Extreme(Sse),

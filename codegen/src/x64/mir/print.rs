@@ -49,7 +49,7 @@ impl Display for Op {
         match *self {
             Op::Set(test) => with_test("set", test),
             Op::Select(test, _) => with_test("select", test),
-            Op::Mask(test) => with_test("mask", test),
+            Op::Mask(test, _) => with_test("mask", test),
             Op::Guard(test) => with_test("guard", test),
             Op::Branch(test) => with_test("branch", test),
             Op::Call(kind) => out.write_str(if kind.is_some() { "statepoint" } else { "call" }),

@@ -73,7 +73,7 @@ fn latency(op: Op) -> u16 {
         Op::Multiply | Op::Convert(ConvertOp::Popcnt, _) => 3,
         Op::Convert(ConvertOp::SignExtend, _) => 1,
         Op::Float(_) | Op::Convert(..) | Op::Wide(_) => 4,
-        Op::Set(_) | Op::Select(..) | Op::Mask(_) => 2,
+        Op::Set(_) | Op::Select(..) | Op::Mask(..) => 2,
         _ => 1,
     }
 }

@@ -46,11 +46,11 @@ impl MirEmitter<'_, '_, '_> {
 
             Op::Set(test) => self.set(test, inst),
             Op::Select(test, bytes) => self.select(test, bytes, inst),
-            Op::Mask(test) => {
+            Op::Mask(test, kept) => {
                 self.ensure_flags(test, inst);
                 match inst.rest.get(1).and_then(|poison| poison.at.reg()) {
-                    Some(poison) => self.e.asm.cmov(test.cond.negated(), Size::S64, to, poison),
-                    None => self.e.asm.mask(test.cond, to),
+                    Some(poison) => self.e.asm.cmov(test.cond.negated(), kept, to, poison),
+                    None => self.e.asm.mask(test.cond, kept, to),
                 }
             }
 

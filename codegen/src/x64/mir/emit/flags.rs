@@ -129,7 +129,7 @@ impl MirEmitter<'_, '_, '_> {
             Op::Alu(_) => tests_result(),
             Op::Add => operands[0].at == operands[1].at && tests_result(),
             Op::Select(earlier, _)
-            | Op::Mask(earlier)
+            | Op::Mask(earlier, _)
             | Op::Guard(earlier)
             | Op::Branch(earlier) => {
                 (earlier.by, form.size, form.inputs, form.immediate)

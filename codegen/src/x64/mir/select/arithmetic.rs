@@ -28,6 +28,11 @@ impl Selector<'_, '_> {
             Sext if let Some(mem) = self.foldable(arg).filter(|mem| mem.access.is_signed()) => {
                 self.load(mem)
             }
+            Zext if let Some(Node::Unary { op: Trunc, arg }) = self.sole(arg)
+                && let Some(Node::Mask { args, .. }) = self.sole(arg) =>
+            {
+                self.mask(args, Size::S32)
+            }
             Zext if self.is_clean(arg) => self.copy(Size::S32, arg),
             Zext | Trunc => self.convert(Op::ZeroExtend, Size::S32, arg, Size::S32),
             FAbs => self.in_place(Op::AbsoluteFloat, to, arg),

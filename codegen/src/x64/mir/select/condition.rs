@@ -77,7 +77,7 @@ impl Selector<'_, '_> {
             && self.f.ty(then) == Type::I64
             && self.f.constant_of(otherwise) == Some(POISON)
         {
-            return self.poison_unless((test, size, inputs), then);
+            return self.poison_unless((test, size, inputs), then, Size::S64);
         }
         let first = 1 + inputs[0].operand_count() + inputs[1].operand_count();
         let second = self.readable(self.through(otherwise));
@@ -86,28 +86,33 @@ impl Selector<'_, '_> {
         self.emit(op, size, self.result(Constraint::ReuseEither(first)), inputs, &choices)
     }
 
-    /// A mask of width 1. It compares as the guard before it does, and so can take over its flags.
-    pub(super) fn mask(&mut self, [position, limit]: [Value; 2]) -> Fallible {
+    /// A mask of width 1, `cut` to a size. It compares as the guard before it does, and so can take over its flags.
+    pub(super) fn mask(&mut self, [position, limit]: [Value; 2], cut: Size) -> Fallible {
         let test = match self.f.constant_of(position) {
             Some(_) => self.comparison(Ugt, limit, position, false)?,
             None => self.comparison(Ult, position, limit, false)?,
         };
-        self.poison_unless(test, position)
+        self.poison_unless(test, position, cut)
     }
 
     /// In a loop the poison is a value, which the allocator may keep in a register. A load of it takes a port, and is
     /// apt to wait for the stores before it, whose addresses have masks themselves.
-    fn poison_unless(&mut self, (test, size, inputs): Fused, position: Value) -> Fallible {
+    fn poison_unless(
+        &mut self,
+        (test, size, inputs): Fused,
+        position: Value,
+        cut: Size,
+    ) -> Fallible {
         let kept = 1 + inputs[0].operand_count() + inputs[1].operand_count();
         let (result, position) =
             (self.result(Constraint::Reuse(kept)), self.read(position, Constraint::Reg));
         if self.current_loop.is_none() {
-            return self.emit(Op::Mask(test), size, result, inputs, &[position]);
+            return self.emit(Op::Mask(test, cut), size, result, inputs, &[position]);
         }
         let poison = self.poison.map_or_else(|| self.temporary(VType::I64), Ok)?;
         self.poison = Some(poison);
         let poison = VOperand::read(poison, Constraint::Any);
-        self.emit(Op::Mask(test), size, result, inputs, &[position, poison])
+        self.emit(Op::Mask(test, cut), size, result, inputs, &[position, poison])
     }
 
     /// Loads the poison, if any loop wants it. This is at the entry, which is selected last.

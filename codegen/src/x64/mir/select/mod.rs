@@ -225,7 +225,7 @@ impl Selector<'_, '_> {
             Node::Call { .. } | Node::Invoke { .. } => self.call(),
             Node::Poll { .. } => self.poll(),
             Node::Guard { args, .. } => self.guard(f.list(args)),
-            Node::Mask { args, .. } => self.mask(args),
+            Node::Mask { args, .. } => self.mask(args, Size::S64),
             Node::Jump => self.bare(Op::Jump, self.code.operands.len()),
             Node::Branch { cond } => self.branch(cond),
             Node::Switch { index } => self.switch(index),
