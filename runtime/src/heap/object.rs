@@ -382,7 +382,14 @@ impl<'m> Scanner<'m> {
         self.extent = header.extent();
         self.next = match words > covered {
             true => Some(covered),
-            false => header.owners_offset().map(|offset| offset / WORD),
+            false => match header.owners_offset().map(|offset| offset / WORD) {
+                // The owners of a small object's pairs fit in the first stride too.
+                Some(owners @ ..=32) => {
+                    self.bits |= low_bits(owners) << owners;
+                    None
+                }
+                owners => owners,
+            },
         };
     }
 
