@@ -115,6 +115,7 @@ impl Unroller<'_, '_> {
     fn find_round(&mut self) -> Fallible<Option<usize>> {
         let (code, top) = (&*self.code, self.top);
         let MBlock { depth, loop_end, .. } = code.blocks[top];
+        let (mut has_dear_way, mut has_switch) = (false, false);
         self.round.clear();
         let following = core::iter::successors(Some(top), |&block| code.blocks[block].next.get());
         for id in following.take(MAX_BLOCKS).take_while(|&id| code.blocks[id].depth >= depth) {
@@ -124,15 +125,22 @@ impl Unroller<'_, '_> {
                 let is_cheap =
                     || size_of(code, id) <= MAX_COPIED && stops(code, id).next().is_none();
                 if !(is_own && self.mark(id).is_some() && is_cheap()) {
+                    let is_inside = is_own || !block.cold && block.depth > depth;
+                    has_dear_way |= is_inside && self.mark(id).is_some();
                     continue;
                 }
                 self.round.push(id)?;
             }
+            has_switch |= code.successors(id).len() > 2;
             for to in code.successors(id) {
                 if let Some(mark) = self.marks.values_mut().get_mut(to.index()) {
                     *mark = Mark { top, distance: None, index: 0 };
                 }
             }
+        }
+        // Other loops that call or enter a loop mostly do so often, and then the copies only take room.
+        if has_dear_way && !has_switch {
+            return Ok(None);
         }
 
         self.marks[top] = Mark { top, distance: Some(0), index: 0 };
