@@ -377,13 +377,12 @@ impl Analysis<'_> {
         may_be_raw(self.settings, self.number(pointer))
     }
 
-    /// A number that accesses which may overlap have in common.
-    pub fn region(&self, pointer: NodeId) -> u32 {
+    /// For each owner, a number that accesses which may overlap have in common. If anything is accessed through
+    /// the `pointer`, they are all the same.
+    pub fn regions_of(&self, pointer: NodeId) -> impl Iterator<Item = u32> {
         let fact = self.facts.get(pointer).filter(|_| self.settings.checked);
         let targets = fact.map_or(&[][..], |fact| self.cells.sets.get(fact.owners));
-        let region = |target: &Pointee| self.regions[target.object.index()];
-        debug_assert!(targets.windows(2).all(|pair| region(&pair[0]) == region(&pair[1])));
-        targets.first().map_or(0, region)
+        targets.iter().map(|target: &Pointee| self.regions[target.object.index()])
     }
 
     /// Whether a comparison gives the same answer on the owners as on the bits.

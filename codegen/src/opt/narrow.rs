@@ -157,7 +157,7 @@ fn trace_demand<'s>(
     let (mut late, mut status) = (arena.vec(), Ok(()));
     for reached in f.values().rev() {
         arena.step()?;
-        let mut next = Some(reached);
+        let (mut next, mut is_first) = (Some(reached), true);
         while let Some(value) = next {
             let Reads { low, inherited, can_narrow } = reads(f, value);
             let join = match f[value] {
@@ -167,12 +167,12 @@ fn trace_demand<'s>(
             let is_kept = kept[value] | !(can_narrow | join.is_some()) | (f.ty(value) != Type::I64);
             kept[value] = is_kept;
             let mut halves = low | if is_kept { 0 } else { inherited };
-            if halves != 0 && value == reached {
+            if core::mem::take(&mut is_first) && halves != 0 {
                 users.push(value)?;
             }
             let mut read = |operand: Value| {
                 if halves & 1 == 0 {
-                    if operand > reached && !kept[operand] {
+                    if operand >= reached && !kept[operand] {
                         status = status.and(late.push(operand));
                     }
                     kept[operand] = true;

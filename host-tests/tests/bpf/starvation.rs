@@ -154,8 +154,13 @@ fn scanning_a_deep_stack_for_each_few_objects_is_paid_for() {
     }
 }
 
-/// Calls that allocate under a stack of 500 KB, and then add to a list if they are to `hoard`.
-fn deep_calls(hoard: bool, heap: usize, engine: Engine) -> impl Iterator<Item = Option<u64>> {
+/// Calls that allocate under a stack of 500 KB, after what they do `first`. Then they add to a list if they are to `hoard`.
+fn deep_calls(
+    hoard: bool,
+    first: &str,
+    limits: Limits,
+    engine: Engine,
+) -> impl Iterator<Item = Option<u64>> + use<> {
     let image = compile_c(&format!(
         "struct node {{ struct node *next; u64 words[900]; }} *volatile head;
          void *volatile garbage;
@@ -167,6 +172,7 @@ fn deep_calls(hoard: bool, heap: usize, engine: Engine) -> impl Iterator<Item = 
              return 1;
          }}
          u64 entry(void) {{
+             {first};
              struct node *node = down(1000) ? gc_try_new(struct node) : NULL;
              if (!node) {{ head = NULL; return 0; }}
              if ({hoard}) node->next = head, head = node;
@@ -175,15 +181,21 @@ fn deep_calls(hoard: bool, heap: usize, engine: Engine) -> impl Iterator<Item = 
         hoard = u8::from(hoard)
     ));
     let program = metered(&image, &Helpers::<()>::new(&System), engine);
-    let mut instance = instantiate(&program, &limits().gc_stress(0).heap(heap).fuel(70_000));
+    let mut instance = instantiate(&program, &limits.gc_stress(0));
     std::iter::repeat_with(move || instance.run(&mut []).ok())
 }
 
 #[test]
 fn a_deep_stack_neither_starves_a_full_heap_nor_costs_a_roomy_one() {
     for engine in [Engine::Opt, Engine::Fast] {
-        assert!(deep_calls(true, 1 << 20, engine).take(400).any(|it| it == Some(0)), "{engine:?}");
-        assert!(deep_calls(false, 64 << 20, engine).take(5).all(|it| it == Some(1)), "{engine:?}");
+        let (full, roomy) =
+            (limits().heap(1 << 20).fuel(70_000), limits().heap(64 << 20).fuel(70_000));
+        assert!(deep_calls(true, "", full, engine).take(400).any(|it| it == Some(0)), "{engine:?}");
+        assert!(deep_calls(false, "", roomy, engine).take(5).all(|it| it == Some(1)), "{engine:?}");
+        let ask = "for (int i = 0; i < 40; i++) garbage = gc_alloc(8), gc_available()";
+        let ask = format!("static void *volatile kept; kept = kept ?: gc_alloc(200000); {ask}");
+        let mut calls = deep_calls(false, &ask, roomy.fuel(300_000), engine).take(5);
+        assert!(calls.all(|it| it == Some(1)), "{engine:?}");
     }
 }
 

@@ -1,7 +1,9 @@
 use fastrand::Rng;
 use stillpoint_alloc::System;
-use stillpoint_codegen::interp;
-use stillpoint_codegen::ir::{BinaryOp, Builder, Declaration, Module, Type};
+use stillpoint_codegen::ir::{
+    BinaryOp, Builder, Condition, Declaration, Func, Module, Type, UnaryOp,
+};
+use stillpoint_codegen::{Compiler, Observer, Options, Snapshot, Target, Tier, interp, text};
 
 const VARIABLES: usize = 5;
 
@@ -92,4 +94,51 @@ fn variables_keep_their_values_in_any_graph_built_in_any_order() {
         interp::run(&module, module.find("f").unwrap(), &[30], &mut result, &mut ()).unwrap();
         assert_eq!(result[0], evaluate(&blocks, 30).into(), "seed {seed}");
     }
+}
+
+/// Variables get their parameters last, unlike those of the text form. Here one is the condition of a select that
+/// feeds it, so all of the select is read although only its low half is returned.
+#[test]
+fn narrowing_follows_a_late_parameter_back_to_its_own_select()
+-> Result<(), stillpoint_codegen::OutOfMemory> {
+    struct Narrowed(String);
+    impl Observer for Narrowed {
+        fn after_pass(&mut self, pass: &'static str, _: Func, code: Snapshot<'_>) {
+            if pass == "narrow" {
+                self.0 = code.to_string();
+            }
+        }
+    }
+    let mut module = Module::new(&System);
+    let signature = module.add_signature(&[Type::I64.into()], &[Type::I64])?;
+    let f = module.declare("f", Declaration::new(signature))?;
+    let mut b = Builder::new(&mut module, f)?;
+    let x = b.params(b.entry())[0];
+    let (last, trips) = (b.variable(Type::I64)?, b.variable(Type::I64)?);
+    let (head, out) = (b.block()?, b.block()?);
+    b.set(last, x)?;
+    b.jump(head, &[])?;
+    b.switch_to(head);
+    let (condition, twice) = (b.get(last)?, b.binary(BinaryOp::Add, x, x)?);
+    let other = b.binary_imm(BinaryOp::Add, x, 7)?;
+    let chosen = b.select(condition, twice, other)?;
+    b.set(last, chosen)?;
+    let before = b.get(trips)?;
+    let after = b.binary_imm(BinaryOp::Add, before, 1)?;
+    b.set(trips, after)?;
+    let more = b.compare_imm(Condition::Ult, after, 2)?;
+    b.branch(more, (head, &[]), (out, &[]))?;
+    b.switch_to(out);
+    let low = b.unary(UnaryOp::Trunc, chosen)?;
+    let result = b.unary(UnaryOp::Zext, low)?;
+    b.ret(&[result])?;
+    b.finish()?;
+
+    let (mut narrowed, mut result) = (Narrowed(String::new()), [1]);
+    let compiler = Compiler::new(&System, Target::default(), Options::new(Tier::Opt));
+    compiler.compile_observed(&mut module, &mut narrowed).unwrap();
+    let module = text::parse(&narrowed.0, &System).unwrap();
+    interp::run(&module, module.find("f").unwrap(), &[1 << 31], &mut result, &mut ()).unwrap();
+    assert_eq!(result, [0]);
+    Ok(())
 }

@@ -13,7 +13,7 @@ const LARGEST: usize = 4 << 20;
 /// The work of a collection that finds nothing to do.
 const OVERHEAD: usize = 4 << 10;
 /// The nursery takes at most this fraction of the heap's limit.
-const SHARE: usize = 8;
+pub(super) const SHARE: usize = 8;
 
 /// What a nursery collection has had to do.
 pub(super) struct Collected {

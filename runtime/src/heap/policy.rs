@@ -5,9 +5,10 @@ use core::iter::successors;
 use super::cycle::Phase;
 use super::exhaustion::{Need, SLACK};
 use super::full::Cause;
-use super::nursery::Nursery;
+use super::nursery::{Nursery, SHARE};
 use super::object::{Header, ObjectRef};
 use super::pause::Task;
+use super::source::Supplier;
 use super::starvation::Remedy;
 use super::{Heap, large};
 use crate::{Stack, Trap};
@@ -36,7 +37,15 @@ impl Heap<'_> {
             // An empty nursery did not help a request that was refused, so it would not help this.
             let is_hopeless =
                 !is_essential && self.is_futile(need) && extent <= self.nursery.room();
-            if self.nursery.bytes() != 0 && !is_hopeless && self.may_scan_roots(stack) {
+            // A nursery that can grow to the size of its roots scans them unpaid only once.
+            let can_grow = |heap: &Self| {
+                let Supplier { limit, held, .. } = heap.source;
+                heap.roots.unwatched_bytes(stack) <= (limit - held) / SHARE
+            };
+            if self.nursery.bytes() != 0
+                && !is_hopeless
+                && (self.may_scan_roots(stack) || can_grow(self))
+            {
                 self.pause(stack, self.routine_task());
             }
             let is_met = self.extend_nursery(extent, need)

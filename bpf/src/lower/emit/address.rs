@@ -33,6 +33,9 @@ pub struct Lvalue {
     /// Only an owner that may be either lent or direct has one.
     pub view: Option<OwnerView>,
     class: AliasClass,
+    /// Whether that is the class of each owner. It need not be for a pointer that is only measured.
+    #[cfg(debug_assertions)]
+    has_one_class: bool,
 }
 
 /// A machine address, as a base and a displacement.
@@ -41,6 +44,8 @@ pub type AddressMode = (Value, i32);
 impl Lvalue {
     /// Memory that another CPU may write is read and written exactly where the program does.
     pub fn access(&self, bytes: u32) -> Access {
+        #[cfg(debug_assertions)]
+        assert!(self.has_one_class, "the analysis has not seen this access");
         let access = Access::sized(bytes).unwrap_or(Access::BITS_64).in_class(self.class);
         if self.facts.may_be_shared || self.may_be_raw { access.volatile() } else { access }
     }
@@ -61,7 +66,8 @@ impl IrEmitter<'_, '_> {
     /// The alias class of what `node` points at.
     pub fn alias_class(&self, node: NodeId) -> AliasClass {
         let classes = u32::from(u16::MAX - HEADERS.0);
-        AliasClass(HEADERS.0 + 1 + (self.analysis.region(node) % classes) as u16)
+        let region = self.analysis.regions_of(node).next().unwrap_or(0);
+        AliasClass(HEADERS.0 + 1 + (region % classes) as u16)
     }
 
     /// The bytes at `offset` from `val`, which is the value of `node`. It checks nothing.
@@ -78,6 +84,9 @@ impl IrEmitter<'_, '_> {
             may_be_raw,
             view: None,
             class: self.alias_class(node),
+            #[cfg(debug_assertions)]
+            has_one_class: self.analysis.regions_of(node).min()
+                == self.analysis.regions_of(node).max(),
         })
     }
 
