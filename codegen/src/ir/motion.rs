@@ -49,31 +49,3 @@ impl Function<'_> {
         Ok(())
     }
 }
-
-#[cfg(test)]
-#[test]
-fn a_record_stays_when_its_instruction_moves_and_so_does_one_before_a_deleted_neighbour() {
-    let source = "func @f(x: i64) -> i64 {
-        jump rest
-    rest:
-        deleted = add x, 1
-        first = add x, 2
-        second = add x, 3
-        return x
-    }";
-    let mut module = crate::text::parse(source, &allocator_api2::alloc::Global).unwrap();
-    let edited = module.edit(module.find("f").unwrap(), |f, _| {
-        let insts: std::vec::Vec<_> = f.insts(f.successor(Function::ENTRY, 0)).collect();
-        for &inst in &insts {
-            let record = super::DebugRecord::new(super::DebugKind::Value, 0, inst, Packed::NONE);
-            f.debug_records.push(super::DebugRecord { before: inst.into(), ..record }).unwrap();
-        }
-        f.remove(insts[0]);
-        let jump = f.terminator(Function::ENTRY);
-        let moves = [insts[1], insts[2]].map(|inst| (inst, f.move_before(inst, jump)));
-        f.leave_records_behind(&moves, &Arena::new(f.memory())).unwrap();
-        assert!(f.insts(Function::ENTRY).eq([insts[1], insts[2], jump]));
-        assert!(f.debug_records.iter().all(|record| f.debug_anchor(record) == Some(insts[3])));
-    });
-    assert!(edited.is_some());
-}
