@@ -14,6 +14,8 @@
 //! All sums wrap, so what is found holds modulo 2^32 or 2^64. An extension is affine only while its operand does
 //! not wrap, and that is a check like the others: of its result, against the range of 32 bits.
 
+use stillpoint_mem::{Arena, Fallible};
+
 use crate::analysis::LoopView;
 use crate::ir::BinaryOp::{Add, Mul, Shl, Sub};
 use crate::ir::UnaryOp::{self, Sext, Trunc, Zext};
@@ -59,13 +61,18 @@ pub(super) struct Member {
     pub distance: i32,
 }
 
-#[derive(Default)]
-pub(super) struct Tracks {
-    pub tracks: heapless::Vec<Track, MAX_TRACKS>,
-    pub members: heapless::Vec<Member, MAX_MEMBERS>,
+/// Slices, so that a plan takes little of the stack wherever it is moved.
+#[derive(Clone, Copy)]
+pub(super) struct Tracks<'t> {
+    pub tracks: &'t [Track],
+    pub members: &'t [Member],
 }
 
-impl Tracks {
+impl Tracks<'_> {
+    pub fn copy_to<'s>(&self, arena: &'s Arena<'_>) -> Fallible<Tracks<'s>> {
+        Ok(Tracks { tracks: arena.copy(self.tracks)?, members: arena.copy(self.members)? })
+    }
+
     pub fn has(&self, inst: Value) -> bool {
         self.members.iter().any(|member| member.inst == inst)
     }
@@ -90,7 +97,8 @@ struct Sum {
 pub(super) struct Affine<'v> {
     pub this: LoopView<'v>,
     back: Edge,
-    pub found: Tracks,
+    tracks: heapless::Vec<Track, MAX_TRACKS>,
+    members: heapless::Vec<Member, MAX_MEMBERS>,
     /// Whether a new member may start a track, or lengthen one.
     pub may_grow: bool,
     /// What the leader of each track is, or for an extension its operand.
@@ -100,7 +108,18 @@ pub(super) struct Affine<'v> {
 impl<'v> Affine<'v> {
     /// For a loop whose only back edge is `back`.
     pub fn new(this: LoopView<'v>, back: Edge) -> Self {
-        Affine { this, back, found: Tracks::default(), may_grow: true, sums: heapless::Vec::new() }
+        Affine {
+            this,
+            back,
+            tracks: heapless::Vec::new(),
+            members: heapless::Vec::new(),
+            may_grow: true,
+            sums: heapless::Vec::new(),
+        }
+    }
+
+    pub fn found(&self) -> Tracks<'_> {
+        Tracks { tracks: &self.tracks, members: &self.members }
     }
 
     /// By how much `value` changes in each iteration, if it is affine and `accepts` that.
@@ -119,12 +138,12 @@ impl<'v> Affine<'v> {
 
     /// Forgets the extensions that `find` has relied on, if it fails.
     fn attempt(&mut self, find: &dyn Fn(&mut Self) -> Option<i64>) -> Option<i64> {
-        let (tracks, members) = (self.sums.len(), self.found.members.len());
+        let (tracks, members) = (self.sums.len(), self.members.len());
         let found = find(self);
         if found.is_none() {
             self.sums.truncate(tracks);
-            self.found.tracks.truncate(tracks);
-            self.found.members.truncate(members);
+            self.tracks.truncate(tracks);
+            self.members.truncate(members);
         }
         found
     }
@@ -207,7 +226,7 @@ impl<'v> Affine<'v> {
         let distance_on = |index: usize| {
             let leader = &self.sums[index];
             let distance = i32::try_from(sum.offset.wrapping_sub(leader.offset)).ok()?;
-            let is_alike = self.found.tracks[index].bound == bound && leader.terms == sum.terms;
+            let is_alike = self.tracks[index].bound == bound && leader.terms == sum.terms;
             (is_ordered && is_alike && distance.unsigned_abs() < MAX_DISTANCE)
                 .then_some((index, distance))
         };
@@ -215,19 +234,19 @@ impl<'v> Affine<'v> {
             Some(place) => place,
             None if self.may_grow && sum.slope.unsigned_abs() <= steepest => {
                 let track = Track { leader: member.value, slope: sum.slope as i32, bound };
-                self.found.tracks.push(track).ok()?;
+                self.tracks.push(track).ok()?;
                 self.sums.push(sum).ok()?;
                 (self.sums.len() - 1, 0)
             }
             None => return None,
         };
-        let [low, high] = self.found.reach(index);
+        let [low, high] = self.found().reach(index);
         if !self.may_grow && (distance < low || distance + i32::from(member.lead) > high) {
             return None;
         }
-        if !self.found.has(member.inst) {
-            self.found.members.push(Member { track: index as u8, distance, ..member }).ok()?;
+        if !self.found().has(member.inst) {
+            self.members.push(Member { track: index as u8, distance, ..member }).ok()?;
         }
-        Some((self.found.tracks[index], distance))
+        Some((self.tracks[index], distance))
     }
 }

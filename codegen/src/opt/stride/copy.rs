@@ -295,7 +295,7 @@ impl Copier<'_, '_> {
         let copy = self.block_like(self.body())?;
         let left = self.f.add_param(copy, Type::I64)?;
         self.state.push(rounds)?;
-        for (cursor, track) in self.cursors.iter_mut().zip(&self.plan.tracks.tracks) {
+        for (cursor, track) in self.cursors.iter_mut().zip(self.plan.tracks.tracks) {
             if track.slope != 0 {
                 self.state.push(*cursor)?;
                 *cursor = self.f.add_param(copy, self.f.ty(*cursor))?;
@@ -330,7 +330,7 @@ impl Copier<'_, '_> {
     /// Says what the members of the tracks give in an iteration of the round. Without masks an address is not made from
     /// that, but from the position itself.
     fn place_members(&mut self, iteration: i64) -> Fallible {
-        for &Member { inst, value, track, distance, .. } in &self.plan.tracks.members {
+        for &Member { inst, value, track, distance, .. } in self.plan.tracks.members {
             let slope = i64::from(self.plan.tracks.tracks[usize::from(track)].slope);
             let offset = i64::from(distance) + slope * iteration;
             let position = self.binary_imm(Add, self.cursors[usize::from(track)], offset as u64)?;

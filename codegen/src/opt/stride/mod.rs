@@ -67,7 +67,7 @@ struct StripPlan<'s> {
     exit: ExitTest,
     /// The most iterations between two visits to the head.
     strip: u64,
-    tracks: Tracks,
+    tracks: Tracks<'s>,
     /// How many iterations one round of the copy does.
     factor: usize,
     /// Whether it may well end before its count does.
@@ -100,7 +100,7 @@ fn copy_loops(
         arena.table(flow.loops.ids().len(), Packed::NONE)?;
     let mut plans = arena.vec();
     for this in flow.loops.ids() {
-        let plan = StripPlan::new(f, flow, this, strategy);
+        let plan = StripPlan::new(f, flow, this, strategy, arena).transpose()?;
         // A search that is made often is mostly over before it has repaid the head.
         let is_busy = flow.loops.parent(this).is_some() || is_called;
         plans.extend(plan.filter(|it| !(is_busy && it.is_search)).map(|plan| (this, plan)))?;
@@ -123,7 +123,13 @@ fn copy_loops(
 
 impl<'s> StripPlan<'s> {
     #[inline(never)]
-    fn new(f: &Function<'_>, flow: &'s Flow<'s>, id: Loop, strategy: &Strategy) -> Option<Self> {
+    fn new(
+        f: &Function<'_>,
+        flow: &'s Flow<'s>,
+        id: Loop,
+        strategy: &Strategy,
+        arena: &'s Arena<'_>,
+    ) -> Option<Fallible<Self>> {
         let (this, blocks) = (LoopView { f, flow, id }, &flow.loops.order()[flow.loops.span(id)]);
         let &[entry, back] = flow.cfg.in_edges(this.header()) else { return None };
         let size_for = |checks: usize| MAX_SIZE + SIZE_PER_CHECK * checks.saturating_sub(1);
@@ -155,7 +161,7 @@ impl<'s> StripPlan<'s> {
                 .filter(|&it| Bounded::of(f, it).is_some())
                 .for_each(|it| affine.check(it));
         }
-        let tracks = affine.found;
+        let tracks = affine.found();
         let checks =
             tracks.members.iter().filter(|it| it.inst != it.value).take(MAX_CHECKS).count();
         if size - cold_size > size_for(checks) || cold_size > cold_size_for(checks) {
@@ -184,8 +190,9 @@ impl<'s> StripPlan<'s> {
         // A cursor is hardly cheaper than the one mask that it would stand for.
         let drops_work = tracks.members.len() > tracks.tracks.len()
             || tracks.members.iter().any(|it| f[it.inst].has_effect());
-        let plan = StripPlan { blocks, entry, back, exit, strip, tracks, factor, is_search };
-        (factor > 1 || drops_work).then_some(plan)
+        let plan =
+            |tracks| StripPlan { blocks, entry, back, exit, strip, tracks, factor, is_search };
+        (factor > 1 || drops_work).then(|| tracks.copy_to(arena).map(plan))
     }
 }
 
